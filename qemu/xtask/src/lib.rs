@@ -1,0 +1,7 @@
+//! What must exist before Gimbal can boot or be tested: system packages, the image and the Linux
+//! guest. Test suites and benchmarks call this too, so that they never meet a stale image.
+
+pub mod command;
+pub mod guest;
+pub mod image;
+pub mod packages;

@@ -1,0 +1,105 @@
+//! `cargo xtask`: one command for each job.
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use xtask::command::{Run, cargo, workspace_root};
+use xtask::{guest, image, packages};
+
+/// Sets up, builds, runs and tests Gimbal.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Boot the image under QEMU, with drives in files
+    #[command(disable_help_flag = true)]
+    Run {
+        /// Options for gimbal-qemu; `--yes` installs missing packages without asking
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
+    /// Write the image to target/gimbal/Image, or into the folder in GIMBAL_OUT
+    Image {
+        /// Check this configuration and build it in
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
+    /// Run every test, the end-to-end suites included
+    Test {
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+        /// Install missing Debian packages without asking
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Check formatting, and run clippy for this machine and for bare metal
+    Lint,
+    /// Evaluate the scheduler in the simulator
+    #[command(disable_help_flag = true)]
+    Eval {
+        /// Options for gimbal-eval
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Run { args } => run(args),
+        Task::Image { config } => {
+            println!("{}", image::build(&output_folder()?, config.as_deref())?.display());
+            Ok(())
+        }
+        Task::Test { filter, yes } => test(filter, yes),
+        Task::Lint => lint(),
+        Task::Eval { args } => {
+            exec(cargo(["run", "--release", "--package=gimbal-eval", "--"]).args(args))
+        }
+    }
+}
+
+fn output_folder() -> Result<PathBuf> {
+    match env::var_os("GIMBAL_OUT") {
+        Some(folder) => Ok(folder.into()),
+        None => Ok(workspace_root()?.join("target/gimbal")),
+    }
+}
+
+fn run(mut args: Vec<OsString>) -> Result<()> {
+    let yes = args.extract_if(.., |arg| arg == "--yes" || arg == "-y").count() > 0;
+    let mut launcher = cargo(["run", "--package=gimbal-qemu", "--"]);
+    if !args.iter().any(|arg| arg == "--help" || arg == "-h") {
+        packages::ensure(&[packages::QEMU], yes)?;
+        // In a folder of its own, to spare an image that has a configuration built in.
+        launcher.arg("--image").arg(image::build(&output_folder()?.join("run"), None)?);
+        launcher.arg("--dir").arg(workspace_root()?.join("gimbal-drives"));
+    }
+    exec(launcher.args(args))
+}
+
+fn test(filter: Option<String>, yes: bool) -> Result<()> {
+    packages::ensure(&[&[packages::QEMU][..], &packages::NETWORK, &guest::TOOLS].concat(), yes)?;
+    // The suites would build these too, but without showing progress.
+    guest::ensure()?;
+    image::compile()?;
+    let mut tests = cargo(["test", "--workspace", "--exclude", image::PACKAGE, "--no-fail-fast"]);
+    exec(tests.arg("--").args(filter))
+}
+
+fn lint() -> Result<()> {
+    const DENY: [&str; 2] = ["--", "--deny=warnings"];
+    image::ensure_target()?;
+    cargo(["fmt", "--all", "--check"]).run()?;
+    cargo(["clippy", "--workspace", "--all-targets"]).args(DENY).run()?;
+    cargo(["clippy", "--package", image::PACKAGE, "--target", image::TARGET]).args(DENY).run()
+}
+
+/// Becomes `command`, as `cargo run` does in its turn, so that a signal for this process reaches
+/// the program itself and orphans nothing.
+fn exec(command: &mut Command) -> Result<()> {
+    Err(command.exec()).with_context(|| format!("cannot run {command:?}"))
+}
