@@ -1,0 +1,92 @@
+//! The schedulers that are compared, and the constants that each is tuned by.
+
+use std::fmt;
+
+use gimbal_base::{Instant, Span};
+use gimbal_flash::Model;
+use gimbal_switch::{PaperConstants, Scheduler, Settings, Switch, TenantId};
+
+use crate::scenario::Scenario;
+use crate::sim::{Arbiter, Outcome};
+
+/// A scheduler under test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
+pub enum Contender {
+    /// No scheduling: the switch with `scheduler = "off"`.
+    #[value(alias = "off")]
+    Fifo,
+    /// The switch with `scheduler = "paper"`, tuned for each drive.
+    Paper,
+    /// The switch with `scheduler = "adaptive"`, which has nothing to tune.
+    Adaptive,
+}
+
+impl fmt::Display for Contender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(clap::ValueEnum::to_possible_value(self).expect("none is hidden").get_name())
+    }
+}
+
+/// Named constants of one scheduler on one drive.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Knobs(pub Vec<(&'static str, u64)>);
+
+impl Knobs {
+    /// What the last sweep chose.
+    pub fn tuned(contender: Contender, model: Model) -> Self {
+        let key = format!("{contender} {model} ");
+        let line = include_str!("../tuned.txt").lines().find_map(|line| line.strip_prefix(&key));
+        let knob = |word: &'static str| {
+            let (name, value) = word.split_once('=')?;
+            Some((name, value.parse().ok()?))
+        };
+        Self(line.unwrap_or_default().split_whitespace().filter_map(knob).collect())
+    }
+
+    fn get(&self, name: &str) -> u64 {
+        let knob = self.0.iter().find(|knob| knob.0 == name);
+        knob.unwrap_or_else(|| panic!("tuned.txt lacks {name}: run `cargo xtask eval tune`")).1
+    }
+
+    fn micros(&self, name: &str) -> Span {
+        Span::from_micros(self.get(name))
+    }
+}
+
+impl Contender {
+    /// Simulates a scenario under this scheduler.
+    pub fn run(self, scenario: &Scenario, knobs: &Knobs, seed: u64) -> Outcome {
+        scenario.run(&mut *self.build(scenario, knobs), seed)
+    }
+
+    fn build(self, scenario: &Scenario, knobs: &Knobs) -> Box<dyn Arbiter> {
+        let switch = |scheduler, paper| {
+            let settings = Settings { scheduler, paper };
+            let mut switch = Switch::new(&settings, scenario.limits(), Instant::ZERO);
+            for (tenant, group) in (0..).zip(scenario.tenants()) {
+                switch.set_policy(TenantId(tenant), group.policy);
+            }
+            Box::new(switch)
+        };
+        match self {
+            Self::Fifo => switch(Scheduler::Off, PaperConstants::default()),
+            Self::Paper => switch(Scheduler::Paper, paper_constants(knobs)),
+            Self::Adaptive => switch(Scheduler::Adaptive, PaperConstants::default()),
+        }
+    }
+}
+
+fn paper_constants(knobs: &Knobs) -> PaperConstants {
+    let max_bytes_per_sec = knobs.get("max_mib_per_sec") << 20;
+    let min_threshold = knobs.micros("min_threshold_us");
+    PaperConstants {
+        min_threshold,
+        max_threshold: knobs.micros("max_threshold_us").max(min_threshold),
+        worst_write_cost: knobs.get("worst_write_cost") as u16,
+        slots: knobs.get("slots") as u16,
+        min_bytes_per_sec: knobs.get("min_mib_per_sec") << 20,
+        start_bytes_per_sec: (max_bytes_per_sec / 4).max(1 << 20),
+        max_bytes_per_sec,
+        ..PaperConstants::default()
+    }
+}
