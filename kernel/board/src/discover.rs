@@ -1,0 +1,125 @@
+//! Finds the machine's parts in its tree, by the bindings that Linux documents.
+
+use crate::tree::{Node, Tree};
+use crate::{Board, Conduit, Console, Error, Gic, pci};
+use alloc::vec::Vec;
+use core::ops::Range;
+
+/// Each of a GIC's register frames.
+const GIC_FRAME: u64 = 0x1_0000;
+
+impl Tree<'_> {
+    /// The UART that `stdout-path` names, if there is a driver for it.
+    ///
+    /// This and [`Self::psci`] stand apart from [`Self::board`], so that the kernel can report an
+    /// error there and power off.
+    pub fn console(&self) -> Option<Console> {
+        // Line settings may follow a colon, and the path may be an alias.
+        let name = self.find("/chosen")?.text("stdout-path")?.split(':').next()?;
+        let path = if name.starts_with('/') { name } else { self.find("/aliases")?.text(name)? };
+        let node = self.find(path)?;
+        node.is("arm,pl011").then_some(Console::Pl011(node.registers(0x1000).ok()?))
+    }
+
+    /// How to call firmware that has PSCI 0.2 or later, where function numbers are fixed.
+    pub fn psci(&self) -> Option<Conduit> {
+        let node = self.compatible("arm,psci-0.2").or_else(|| self.compatible("arm,psci-1.0"))?;
+        match node.text("method")? {
+            "hvc" => Some(Conduit::Hvc),
+            "smc" => Some(Conduit::Smc),
+            _ => None,
+        }
+    }
+
+    /// Describes the machine.
+    pub fn board(&self) -> Result<Board, Error> {
+        let chosen = self.find("/chosen");
+        let seeds = ["rng-seed", "kaslr-seed"].map(|name| chosen?.bytes(name));
+        let memory = self.memory()?;
+        let gic = self
+            .compatible("arm,gic-v3")
+            .ok_or(Error::Missing("GICv3 (QEMU needs -M virt,gic-version=3)"))?;
+        let its = gic.children().find(|node| node.is("arm,gic-v3-its"));
+        Ok(Board {
+            model: self.root().text("model").unwrap_or_default().into(),
+            initrd: chosen.map_or(Ok(None), initrd)?,
+            memory,
+            reserved: self.reserved()?,
+            cpus: self.cpus()?,
+            gic: interrupt_controller(gic, its)?,
+            timer_interrupt: self.timer_interrupt(gic)?,
+            entropy: seeds.into_iter().flatten().flatten().copied().collect(),
+            command_line: chosen.and_then(|it| it.text("bootargs")).unwrap_or_default().into(),
+            bridges: pci::bridges(self, its)?,
+        })
+    }
+
+    fn memory(&self) -> Result<Vec<Range<u64>>, Error> {
+        let nodes = self.root().children().filter(|it| it.text("device_type") == Some("memory"));
+        let banks = all_regions(nodes)?;
+        if banks.is_empty() { Err(Error::Missing("memory")) } else { Ok(banks) }
+    }
+
+    fn reserved(&self) -> Result<Vec<Range<u64>>, Error> {
+        // A child without `reg` asks for a pool on behalf of a Linux driver, and reserves nothing.
+        let mut ranges =
+            all_regions(self.find("/reserved-memory").into_iter().flat_map(Node::children))?;
+        let listed = self.fdt.memory_reservations();
+        ranges.extend(listed.map(|it| it.address()..it.address().saturating_add(it.size())));
+        Ok(ranges)
+    }
+
+    fn cpus(&self) -> Result<Vec<u64>, Error> {
+        let nodes = self.find("/cpus").into_iter().flat_map(Node::children);
+        let mut cpus = Vec::new();
+        for node in nodes.filter(|node| node.text("device_type") == Some("cpu")) {
+            let affinity = node.number("reg")?.filter(|affinity| !cpus.contains(affinity));
+            cpus.push(affinity.ok_or_else(|| node.invalid("reg"))?);
+        }
+        if cpus.is_empty() { Err(Error::Missing("CPU")) } else { Ok(cpus) }
+    }
+
+    fn timer_interrupt(&self, gic: Node) -> Result<u32, Error> {
+        const PPI: u64 = 1;
+        const FIRST_PPI: u32 = 16;
+        let timer = self.compatible("arm,armv8-timer").ok_or(Error::Missing("generic timer"))?;
+        // A fourth cell, where there is one, names a subset of the cores.
+        let extra = gic.number("#interrupt-cells")?.unwrap_or(3).saturating_sub(3);
+        // The order is secure, physical, virtual, hypervisor.
+        match timer.rows("interrupts", [1, 1, 1, extra])?.get(2) {
+            Some(&[PPI, number @ 0..16, ..]) => Ok(FIRST_PPI + number as u32),
+            _ => Err(timer.invalid("interrupts")),
+        }
+    }
+}
+
+/// The regions of all `nodes`, less the empty ones that stand for absent banks.
+fn all_regions<'t>(nodes: impl Iterator<Item = Node<'t>>) -> Result<Vec<Range<u64>>, Error> {
+    let mut ranges = Vec::new();
+    for node in nodes {
+        ranges.extend(node.regions()?.into_iter().filter(|range| !range.is_empty()));
+    }
+    Ok(ranges)
+}
+
+fn initrd(chosen: Node) -> Result<Option<Range<u64>>, Error> {
+    const END: &str = "linux,initrd-end";
+    match (chosen.number("linux,initrd-start")?, chosen.number(END)?) {
+        (None, None) => Ok(None),
+        (Some(start), Some(end)) if start <= end => Ok(Some(start..end)),
+        _ => Err(chosen.invalid(END)),
+    }
+}
+
+fn interrupt_controller(gic: Node, its: Option<Node>) -> Result<Gic, Error> {
+    let count = gic.number("#redistributor-regions")?.unwrap_or(1);
+    let redistributors: Vec<_> = gic.regions()?.into_iter().skip(1).take(count as usize).collect();
+    if redistributors.is_empty() {
+        return Err(gic.invalid("reg"));
+    }
+    Ok(Gic {
+        distributor: gic.registers(GIC_FRAME)?,
+        redistributors,
+        its: its.map(|its| its.registers(GIC_FRAME)).transpose()?,
+    })
+}

@@ -1,0 +1,96 @@
+//! What the machine says about itself: a flattened device tree in, a [`Board`] out.
+//!
+//! Every address here is a CPU address, translated through the `ranges` of the node's parents.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod clock;
+mod discover;
+mod memory;
+mod pci;
+mod tree;
+
+use alloc::{string::String, vec::Vec};
+use core::ops::Range;
+
+pub use clock::Clock;
+pub use memory::{PAGE, overlap};
+pub use pci::{Bridge, BridgeKind, MsiRange, MsiSource, Window, WindowKind};
+pub use tree::Tree;
+
+/// The parts of a machine that the kernel uses. Disabled nodes are left out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Board {
+    /// The name that the machine gives itself, or empty.
+    pub model: String,
+    /// The banks of RAM.
+    pub memory: Vec<Range<u64>>,
+    /// RAM that belongs to firmware or the loader.
+    pub reserved: Vec<Range<u64>>,
+    /// The affinity fields of each core's MPIDR, without repeats.
+    pub cpus: Vec<u64>,
+    /// The interrupt controller.
+    pub gic: Gic,
+    /// The INTID of the virtual timer, which is a PPI.
+    pub timer_interrupt: u32,
+    /// The file that the loader placed in RAM. It may be empty.
+    pub initrd: Option<Range<u64>>,
+    /// The loader's `rng-seed` and `kaslr-seed`, joined. It may be empty.
+    pub entropy: Vec<u8>,
+    /// The kernel command line.
+    pub command_line: String,
+    /// The PCIe host bridges.
+    pub bridges: Vec<Bridge>,
+}
+
+/// The register blocks of a GICv3.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Gic {
+    /// The distributor.
+    pub distributor: Range<u64>,
+    /// Runs of redistributors.
+    pub redistributors: Vec<Range<u64>>,
+    /// The first interrupt translation service, which turns MSIs into LPIs.
+    pub its: Option<Range<u64>>,
+}
+
+/// The instruction that calls PSCI firmware.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conduit {
+    /// A hypervisor call.
+    Hvc,
+    /// A secure monitor call.
+    Smc,
+}
+
+/// The UART that the loader printed on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Console {
+    /// An Arm PL011, with its registers.
+    Pl011(Range<u64>),
+}
+
+/// Why a device tree does not describe a usable machine.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The blob is not a flattened device tree.
+    #[error("the device tree is malformed: {0}")]
+    Malformed(#[from] dtoolkit::error::FdtParseError),
+    /// Nodes nest further than those of any real machine.
+    #[error("the device tree nests too deeply")]
+    TooDeep,
+    /// A property is absent, has the wrong length or holds an impossible value.
+    #[error("device tree node `{node}` has no valid `{property}`")]
+    Property {
+        /// The name of the node.
+        node: String,
+        /// The name of the property.
+        property: &'static str,
+    },
+    /// The kernel cannot run without this part.
+    #[error("the device tree lists no {0}")]
+    Missing(&'static str),
+}

@@ -1,0 +1,123 @@
+//! The serial console, which carries lines of text and log frames without mixing them.
+
+#![allow(unsafe_code)]
+
+use crate::{cpu, framing, log, stop};
+use core::fmt::Display;
+use core::hint::spin_loop;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use gimbal_drivers::{mmio::Mmio, uart::Pl011};
+use spin::mutex::SpinMutex;
+
+/// Prints a line that a bare terminal can read. It waits for the UART, so it is not for IO paths.
+macro_rules! say {
+    ($($argument:tt)*) => { $crate::console::line(format_args!($($argument)*)) };
+}
+pub(crate) use say;
+
+struct Console {
+    /// Without one, output is discarded.
+    uart: Option<Pl011<Mmio>>,
+    /// The rest of the frame that is going out.
+    unsent: heapless::Deque<u8, { framing::framed_len(log::MAX_FRAME) }>,
+    in_line: bool,
+}
+
+static CONSOLE: SpinMutex<Console> =
+    SpinMutex::new(Console { uart: None, unsent: heapless::Deque::new(), in_line: false });
+
+/// The core that has the lock, so that it can give it up if it fails meanwhile.
+static HOLDER: AtomicUsize = AtomicUsize::new(NOBODY);
+const NOBODY: usize = usize::MAX;
+
+impl Console {
+    fn try_send(&mut self, byte: u8) -> bool {
+        self.uart.as_mut().is_none_or(|uart| uart.try_send(byte))
+    }
+
+    fn send(&mut self, byte: u8) {
+        while !self.try_send(byte) {
+            spin_loop();
+        }
+    }
+
+    /// Sends what the UART has room for of one frame. Returns whether there was any frame.
+    fn pump(&mut self) -> bool {
+        if self.unsent.is_empty() {
+            let Some(frame) = log::take_frame() else { return false };
+            framing::frame(&frame, |byte| self.unsent.extend([byte]));
+        }
+        while self.unsent.front().copied().is_some_and(|byte| self.try_send(byte)) {
+            self.unsent.pop_front();
+        }
+        true
+    }
+
+    fn line(&mut self, text: impl Display) {
+        if self.in_line {
+            b"\r\n".iter().for_each(|&byte| self.send(byte));
+        }
+        // What was logged earlier goes first. The bound holds against cores that keep logging.
+        for _ in 0..log::MAX_QUEUED_FRAMES {
+            if !self.pump() {
+                break;
+            }
+            while let Some(byte) = self.unsent.pop_front() {
+                self.send(byte);
+            }
+        }
+        self.in_line = true;
+        framing::line(text, |byte| self.send(byte));
+        self.in_line = false;
+    }
+}
+
+/// Runs `work` on the console, unless another core has it.
+fn try_with<T>(work: impl FnOnce(&mut Console) -> T) -> Option<T> {
+    let mut console = CONSOLE.try_lock()?;
+    HOLDER.store(cpu::current(), Relaxed);
+    let result = work(&mut console);
+    HOLDER.store(NOBODY, Relaxed);
+    Some(result)
+}
+
+/// Gives the console its UART.
+pub fn init(uart: Pl011<Mmio>) {
+    CONSOLE.lock().uart = Some(uart);
+}
+
+/// What [`say!`] calls.
+pub fn line(text: impl Display) {
+    loop {
+        stop::halt_if_stopping();
+        if try_with(|console| console.line(&text)).is_some() {
+            return;
+        }
+        spin_loop();
+    }
+}
+
+/// Sends some of the log without waiting. Returns whether there may be more.
+pub fn pump() -> bool {
+    stop::halt_if_stopping();
+    try_with(Console::pump).unwrap_or(true)
+}
+
+/// Waits until the last byte has left the UART.
+pub fn flush() {
+    while CONSOLE.lock().uart.as_ref().is_some_and(|uart| !uart.is_idle()) {
+        spin_loop();
+    }
+}
+
+/// Frees the console, if the calling core failed while using it.
+///
+/// # Safety
+///
+/// The core never returns to the code that it was running.
+pub unsafe fn abandon() {
+    if HOLDER.compare_exchange(cpu::current(), NOBODY, Relaxed, Relaxed).is_ok() {
+        // SAFETY: this core took the lock, and will not use its guard again.
+        unsafe { CONSOLE.force_unlock() }
+    }
+}

@@ -1,0 +1,138 @@
+//! Starting cores, and sleeping and waking them.
+//!
+//! Interrupts stay masked and have no handlers. A pending one still ends a WFI, and stays pending
+//! until the core acknowledges it, which it does only between waking and polling. So whatever
+//! happens after a core's last poll makes its next sleep return at once.
+
+#![allow(unsafe_code)]
+
+use crate::arch::psci;
+use crate::{gic, stop, time};
+use aarch64_cpu::asm::{barrier, wfi};
+use aarch64_cpu::registers::{CNTV_CTL_EL0, CNTV_CVAL_EL0, MPIDR_EL1, TPIDR_EL1};
+use aarch64_cpu::registers::{Readable, Writeable};
+use alloc::{boxed::Box, vec::Vec};
+use core::marker::PhantomData;
+use gimbal_base::Instant;
+use spin::mutex::SpinMutex;
+
+pub use crate::gic::wake;
+
+/// The most cores that the kernel uses.
+pub const MAX_CORES: usize = 8;
+
+/// What a core runs.
+pub type Task = Box<dyn FnOnce(Cpu) + Send>;
+
+static TASKS: [SpinMutex<Option<Task>>; MAX_CORES] = [const { SpinMutex::new(None) }; MAX_CORES];
+
+/// The index of the calling core.
+#[inline]
+pub fn current() -> usize {
+    TPIDR_EL1.get() as usize % MAX_CORES
+}
+
+/// A core's handle on itself.
+pub struct Cpu {
+    /// The deadline that the timer is set for.
+    armed: Instant,
+    timer: arm_gic::IntId,
+    stays_on_its_core: PhantomData<*const ()>,
+}
+
+impl Cpu {
+    /// Readies the calling core for sleep. The boot code calls it once on each.
+    pub(crate) fn init() -> Self {
+        CNTV_CVAL_EL0.set(u64::MAX);
+        CNTV_CTL_EL0.write(CNTV_CTL_EL0::ENABLE::SET);
+        Self { armed: Instant::NEVER, timer: gic::init_core(), stays_on_its_core: PhantomData }
+    }
+
+    /// The core's index, counted from the boot core's 0.
+    #[inline]
+    pub fn index(&self) -> usize {
+        current()
+    }
+
+    /// Sleeps until `deadline`, a [`wake`] or an MSI. It may return early, so poll and sleep again.
+    #[inline]
+    pub fn sleep_until(&mut self, deadline: Instant) {
+        if deadline != self.armed {
+            self.armed = deadline;
+            CNTV_CVAL_EL0.set(time::clock().ticks(deadline));
+            barrier::isb(barrier::SY);
+        }
+        // Doorbells leave the core before it stops.
+        barrier::dsb(barrier::SY);
+        wfi();
+        gic::acknowledge(|interrupt| {
+            // The timer's is a level, which stays up until its deadline moves.
+            if interrupt == self.timer {
+                self.armed = Instant::NEVER;
+                CNTV_CVAL_EL0.set(u64::MAX);
+                barrier::isb(barrier::SY);
+            }
+        });
+    }
+}
+
+/// Why a core did not start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// The index is past the last, or its core has been started.
+    #[error("there is no core {0} left to start")]
+    NoSuchCore(usize),
+    /// PSCI returned an error.
+    #[error("firmware did not start core {0}: {1}")]
+    Refused(usize, smccc::psci::Error),
+}
+
+/// The cores that the kernel can use.
+pub struct Cores {
+    /// By index, so the boot core's is first.
+    affinities: Vec<u64>,
+    /// Firmware cannot be relied on to refuse a core that it is still starting.
+    started: [bool; MAX_CORES],
+}
+
+impl Cores {
+    /// Numbers the board's `cpus`, from the calling one.
+    pub(crate) fn new(cpus: &[u64]) -> Self {
+        const AFFINITY: u64 = 0xff_00ff_ffff;
+        let own = MPIDR_EL1.get() & AFFINITY;
+        let others = cpus.iter().copied().filter(|&cpu| cpu != own && psci::is_present());
+        Self {
+            affinities: [own].into_iter().chain(others).take(MAX_CORES).collect(),
+            started: core::array::from_fn(|core| core == 0),
+        }
+    }
+
+    pub(crate) fn affinities(&self) -> &[u64] {
+        &self.affinities
+    }
+
+    /// How many there are, the boot core included.
+    pub fn count(&self) -> usize {
+        self.affinities.len()
+    }
+
+    /// Runs `task` on `core`, without waiting for it to begin. If it returns, the core halts.
+    pub fn start(&mut self, core: usize, task: Task) -> Result<(), StartError> {
+        let affinity = self.affinities.get(core).filter(|_| !self.started[core]);
+        let &affinity = affinity.ok_or(StartError::NoSuchCore(core))?;
+        self.started[core] = true;
+        *TASKS[core].lock() = Some(task);
+        // SAFETY: the index is in range, and is used this once.
+        unsafe { psci::start(affinity, core) }.map_err(|error| StartError::Refused(core, error))
+    }
+}
+
+/// Where `entry.s` leaves a core that [`Cores::start`] has started.
+pub(crate) extern "C" fn secondary() -> ! {
+    let cpu = Cpu::init();
+    let task = TASKS[current()].lock().take();
+    if let Some(task) = task {
+        task(cpu);
+    }
+    stop::halt()
+}
