@@ -1,0 +1,153 @@
+//! The half of the pipeline that both schedulers share: the IOs, the tenants, and the lists in which
+//! tenants wait. A tenant with something queued is in exactly one [`Place`].
+
+use alloc::{boxed::Box, vec, vec::Vec};
+
+use gimbal_base::{Instant, List, Span};
+
+use crate::queue::{Entry, Stage};
+use crate::tenant::{Place, Tenant};
+use crate::{Io, Limits, wheel::Wheel};
+
+/// How finely capped tenants are woken.
+const CAP_TICK: Span = Span::from_micros(250);
+
+#[derive(Debug)]
+pub struct Ingress {
+    pub entries: Vec<Entry>,
+    pub tenants: Box<[Tenant]>,
+    pub rounds: Wheel,
+    pub lines: [List; 2],
+    capped: Wheel,
+    /// No capped tenant is ready, and no IO is found overdue, before this.
+    pub chores_at: Instant,
+    pub queued: u32,
+    pub in_flight: u32,
+    /// Tenants with an IO queued or in flight.
+    pub busy: u32,
+}
+
+impl Ingress {
+    pub fn new(limits: Limits, quantum: u64) -> Self {
+        Self {
+            entries: Vec::with_capacity(limits.ios as usize),
+            tenants: vec![Tenant::default(); limits.tenants.into()].into(),
+            rounds: Wheel::new(0, quantum),
+            lines: Default::default(),
+            capped: Wheel::new(0, CAP_TICK.nanos()),
+            chores_at: Instant::ZERO,
+            queued: 0,
+            in_flight: 0,
+            busy: 0,
+        }
+    }
+
+    /// Records a new IO, which the caller then puts in a queue.
+    #[inline]
+    pub fn admit(&mut self, id: u32, io: Io, now: Instant) {
+        if id as usize >= self.entries.len() {
+            self.grow(id, io);
+        }
+        let entry = &mut self.entries[id as usize];
+        debug_assert_eq!(entry.stage, Stage::Unused);
+        *entry = Entry::new(io, Stage::Queued, now);
+        self.queued += 1;
+        self.busy += u32::from(self.tenants[usize::from(io.tenant.0)].is_idle());
+    }
+
+    /// Reaches into memory that was reserved at the start, but not touched.
+    #[cold]
+    fn grow(&mut self, id: u32, filler: Io) {
+        assert!((id as usize) < self.entries.capacity(), "an IO's id is beyond the limit");
+        self.entries.resize(id as usize + 1, Entry::new(filler, Stage::Unused, Instant::ZERO));
+    }
+
+    /// Sends the IO that the tenant's queues have just named to the drive.
+    #[inline]
+    pub fn issue(&mut self, index: u32, id: u32, note: u32, now: Instant) {
+        let tenant = &mut self.tenants[index as usize];
+        let entry = &mut self.entries[id as usize];
+        (entry.stage, entry.since, entry.note) = (Stage::Scheduled, now, note);
+        tenant.caps.spend(&entry.io, now);
+        tenant.queues.pop(&mut self.entries);
+        tenant.in_flight += 1;
+        self.queued -= 1;
+        self.in_flight += 1;
+    }
+
+    /// Sends an IO that has left its queue to the drive, uncharged.
+    pub fn launch(&mut self, id: u32, stage: Stage, now: Instant) -> &mut Tenant {
+        let entry = &mut self.entries[id as usize];
+        (entry.stage, entry.since) = (stage, now);
+        self.in_flight += 1;
+        let tenant = &mut self.tenants[usize::from(entry.io.tenant.0)];
+        tenant.in_flight += 1;
+        tenant
+    }
+
+    /// Puts a tenant that is in no list into the round in which `due` comes.
+    #[inline]
+    pub fn activate(&mut self, index: u32, due: u64) {
+        let round = self.rounds.file(&mut self.tenants, index, due);
+        self.tenants[index as usize].place = Place::Active(round);
+    }
+
+    /// Puts a tenant that is in no list at the end of a line.
+    #[inline]
+    pub fn line_up(&mut self, index: u32, line: bool) {
+        self.lines[usize::from(line)].push_back(&mut self.tenants, index);
+        self.tenants[index as usize].place = Place::Line(line);
+    }
+
+    /// Sets aside a tenant that is in no list until its caps allow another IO.
+    pub fn cap(&mut self, index: u32, now: Instant) {
+        if self.capped.next_clock().is_none() {
+            self.capped.clock = now.nanos();
+        }
+        let ready_at = self.tenants[index as usize].caps.ready_at();
+        let round = self.capped.file(&mut self.tenants, index, ready_at.nanos());
+        self.tenants[index as usize].place = Place::Capped(round);
+        self.chores_at = self.chores_at.min(self.uncap_at());
+    }
+
+    /// Takes out a capped tenant whose time has come.
+    pub fn uncap(&mut self, now: Instant) -> Option<u32> {
+        while self.uncap_at() <= now {
+            self.capped.advance()?;
+            let index = self.capped.pop(&mut self.tenants)?;
+            if self.tenants[index as usize].caps.ready_at() <= now {
+                return Some(index);
+            }
+            self.cap(index, now);
+        }
+        None
+    }
+
+    /// When the first capped tenant may be ready.
+    #[inline]
+    pub fn uncap_at(&self) -> Instant {
+        self.capped.next_clock().map_or(Instant::NEVER, Instant::from_nanos)
+    }
+
+    /// Takes a tenant out of whichever list it is in.
+    pub fn withdraw(&mut self, index: u32) {
+        let tenants = &mut self.tenants;
+        match core::mem::take(&mut tenants[index as usize].place) {
+            Place::Empty | Place::Deferred => {}
+            Place::Active(round) => self.rounds.remove(tenants, index, round),
+            Place::Line(line) => self.lines[usize::from(line)].remove(tenants, index),
+            Place::Capped(round) => self.capped.remove(tenants, index, round),
+        }
+    }
+
+    /// Takes a queued IO away from its tenant, wherever it stands.
+    pub fn extract(&mut self, id: u32) {
+        let index = self.entries[id as usize].io.tenant.0;
+        let queues = &mut self.tenants[usize::from(index)].queues;
+        queues.remove(&mut self.entries, id);
+        self.queued -= 1;
+        if queues.is_empty() {
+            self.withdraw(index.into());
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Keeps IOs from reaching a host's timeout, at which Linux resets the whole controller.
+//!
+//! A tiny cap, an extreme weight or a low priority can each hold an IO for minutes. One that has
+//! waited too long therefore goes to the drive past the scheduler. Such IOs are only a small part
+//! of what is in flight, so a tenant cannot take the drive by queueing more than it can be served.
+
+use gimbal_base::{Instant, List, Span};
+
+use crate::ingress::Ingress;
+use crate::queue::Stage;
+use crate::tenant::OVERDUE;
+
+/// The wait after which an IO is overdue. Hosts give up after 30 s.
+pub const PATIENCE: Span = Span::from_secs(8);
+const SWEEP: Span = Span::from_secs(1);
+/// Beyond the first, one IO in this many at the drive may be a rescued one.
+const ONE_IN: u32 = 8;
+
+#[derive(Debug, Default)]
+pub struct Rescue {
+    tenants: List<OVERDUE>,
+    in_flight: u32,
+    sweep_at: Instant,
+}
+
+impl Rescue {
+    /// When [`Self::next`] is worth calling.
+    pub fn due_at(&self) -> Instant {
+        if self.tenants.is_empty() { self.sweep_at } else { Instant::ZERO }
+    }
+
+    /// Sends an overdue IO to the drive, taking the tenants that have one in turn.
+    pub fn next(&mut self, ingress: &mut Ingress, now: Instant) -> Option<u32> {
+        if now >= self.sweep_at {
+            self.sweep_at = now + SWEEP;
+            (0..ingress.tenants.len() as u32).for_each(|index| self.enlist(ingress, index, now));
+        }
+        while self.in_flight <= ingress.in_flight / ONE_IN {
+            let index = self.tenants.pop_front(&mut ingress.tenants)?;
+            ingress.tenants[index as usize].overdue = false;
+            if let Some(id) = overdue(ingress, index, now) {
+                ingress.extract(id);
+                ingress.launch(id, Stage::Rescued, now);
+                self.in_flight += 1;
+                self.enlist(ingress, index, now);
+                return Some(id);
+            }
+        }
+        None
+    }
+
+    pub fn complete(&mut self) {
+        self.in_flight -= 1;
+    }
+
+    fn enlist(&mut self, ingress: &mut Ingress, index: u32, now: Instant) {
+        if !ingress.tenants[index as usize].overdue && overdue(ingress, index, now).is_some() {
+            ingress.tenants[index as usize].overdue = true;
+            self.tenants.push_back(&mut ingress.tenants, index);
+        }
+    }
+}
+
+fn overdue(ingress: &Ingress, index: u32, now: Instant) -> Option<u32> {
+    let id = ingress.tenants[index as usize].queues.oldest(&ingress.entries)?;
+    (now - ingress.entries[id as usize].since >= PATIENCE).then_some(id)
+}

@@ -1,0 +1,226 @@
+//! The public face: takes IOs in, and hands each step to the scheduler in use.
+
+use gimbal_base::{Instant, List};
+
+use crate::queue::Stage;
+use crate::tenant::{Place, Tenant};
+use crate::{Credit, Io, IoId, Limits, Policy, Scheduler, Settings, TenantId};
+use crate::{PaperConstants, Snapshot, TenantSnapshot};
+use crate::{adaptive::Adaptive, ingress::Ingress, paper::Paper, rescue::Rescue};
+
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "there is one a drive, and a box costs a load an IO")]
+#[repr(u8)]
+enum Discipline {
+    Adaptive(Adaptive),
+    Paper(Paper),
+    Off(List),
+}
+
+/// Decides which of one drive's IOs goes next. It reads no clock and allocates only in
+/// [`Switch::new`].
+///
+/// Ids are the caller's own, so one beyond the [`Limits`] is a bug, and panics.
+#[derive(Debug)]
+pub struct Switch {
+    ingress: Ingress,
+    discipline: Discipline,
+    rescue: Rescue,
+    drive_depth: u32,
+}
+
+impl Switch {
+    /// An empty switch, with the default policy for every tenant. Constants that fail
+    /// [`PaperConstants::check`] are replaced by the defaults.
+    pub fn new(settings: &Settings, limits: Limits, now: Instant) -> Self {
+        let defaults = PaperConstants::default();
+        let constants = if settings.paper.check().is_ok() { &settings.paper } else { &defaults };
+        let mut ingress = Ingress::new(limits, constants.slot_bytes.into());
+        let discipline = match settings.scheduler {
+            Scheduler::Off => Discipline::Off(List::new()),
+            Scheduler::Paper => Discipline::Paper(Paper::new(constants, limits, now)),
+            Scheduler::Adaptive => Discipline::Adaptive(Adaptive::new(&mut ingress, limits, now)),
+        };
+        let drive_depth = limits.drive_depth.max(1).into();
+        Self { ingress, discipline, rescue: Rescue::default(), drive_depth }
+    }
+
+    /// Changes what a tenant is entitled to, at any time. Call [`Self::dispatch`] afterwards.
+    pub fn set_policy(&mut self, tenant: TenantId, policy: Policy) {
+        let state = &mut self.ingress.tenants[usize::from(tenant.0)];
+        state.caps.set(&policy);
+        state.share.set(&policy);
+        if let Place::Capped(_) = state.place {
+            self.ingress.withdraw(tenant.0.into());
+            self.resume(tenant.0.into(), false, Instant::ZERO);
+        }
+    }
+
+    /// Forgets a tenant's policy and history, so that its id can serve another host. A tenant that
+    /// still has IOs keeps its history.
+    pub fn reset_tenant(&mut self, tenant: TenantId) {
+        self.set_policy(tenant, Policy::default());
+        let state = &mut self.ingress.tenants[usize::from(tenant.0)];
+        if state.is_idle() {
+            (state.served, state.share) = (self.ingress.rounds.clock, Default::default());
+            if let Discipline::Paper(paper) = &mut self.discipline {
+                paper.forget(state);
+            }
+        }
+    }
+
+    /// Queues an IO.
+    #[inline]
+    pub fn enqueue(&mut self, id: IoId, io: Io, now: Instant) {
+        self.ingress.admit(id.0, io, now);
+        let Ingress { tenants, entries, .. } = &mut self.ingress;
+        let tenant = &mut tenants[usize::from(io.tenant.0)];
+        if let Discipline::Off(queue) = &mut self.discipline {
+            tenant.queues.count(1);
+            return queue.push_back(entries, id.0);
+        }
+        let was_idle = tenant.is_idle();
+        tenant.queues.push(entries, id.0);
+        if tenant.place == Place::Empty {
+            self.resume(io.tenant.0.into(), was_idle, now);
+        }
+    }
+
+    /// Hands the scheduler a tenant that has something queued and is in no list.
+    #[inline]
+    fn resume(&mut self, index: u32, was_idle: bool, now: Instant) {
+        match &mut self.discipline {
+            Discipline::Adaptive(adaptive) => adaptive.resume(&mut self.ingress, index, now),
+            Discipline::Paper(paper) => paper.resume(&mut self.ingress, index, was_idle),
+            Discipline::Off(_) => {}
+        }
+    }
+
+    /// The next IO to send to the drive. Call it until it gives `None`: after arrivals, after
+    /// completions, and at [`Self::wake_at`].
+    #[inline]
+    pub fn dispatch(&mut self, now: Instant) -> Option<IoId> {
+        if self.is_stuck() {
+            return None;
+        }
+        if now >= self.ingress.chores_at
+            && let Some(id) = self.do_chores(now)
+        {
+            return Some(IoId(id));
+        }
+        let ingress = &mut self.ingress;
+        match &mut self.discipline {
+            Discipline::Adaptive(adaptive) => adaptive.dispatch(ingress, now),
+            Discipline::Paper(paper) => paper.dispatch(ingress, now),
+            Discipline::Off(queue) => {
+                let id = queue.pop_front(&mut ingress.entries)?;
+                ingress.queued -= 1;
+                ingress.launch(id, Stage::Scheduled, now).queues.count(-1);
+                Some(id)
+            }
+        }
+        .map(IoId)
+    }
+
+    /// Whether only an arrival or a completion can lead to a dispatch.
+    #[inline]
+    fn is_stuck(&self) -> bool {
+        self.ingress.queued == 0 || self.ingress.in_flight >= self.drive_depth
+    }
+
+    /// Wakes capped tenants and looks for an overdue IO.
+    #[cold]
+    fn do_chores(&mut self, now: Instant) -> Option<u32> {
+        while let Some(index) = self.ingress.uncap(now) {
+            self.resume(index, false, now);
+        }
+        let rescued = self.rescue.next(&mut self.ingress, now);
+        self.ingress.chores_at = self.ingress.uncap_at().min(self.rescue.due_at());
+        if let (Some(id), Discipline::Adaptive(adaptive)) = (rescued, &mut self.discipline) {
+            adaptive.charge_rescued(&mut self.ingress, id);
+        }
+        rescued
+    }
+
+    /// Records the end of a dispatched IO, and gives the credit for its completion to carry.
+    #[inline]
+    pub fn complete(&mut self, id: IoId, ok: bool, now: Instant) -> Credit {
+        let ingress = &mut self.ingress;
+        let slot = &mut ingress.entries[id.0 as usize];
+        let entry = *slot;
+        slot.stage = Stage::Unused;
+        let tenant = &mut ingress.tenants[usize::from(entry.io.tenant.0)];
+        tenant.in_flight -= 1;
+        ingress.in_flight -= 1;
+        ingress.busy -= u32::from(tenant.is_idle());
+        match (entry.stage, &mut self.discipline) {
+            (Stage::Scheduled, Discipline::Adaptive(it)) => it.complete(ingress, &entry, ok, now),
+            (Stage::Scheduled, Discipline::Paper(it)) => it.complete(ingress, &entry, ok, now),
+            (Stage::Scheduled, Discipline::Off(_)) => {}
+            (Stage::Rescued, _) => self.rescue.complete(),
+            (Stage::Unused | Stage::Queued, _) => panic!("an IO completed without a dispatch"),
+        }
+        self.credit(&self.ingress.tenants[usize::from(entry.io.tenant.0)])
+    }
+
+    #[inline]
+    fn credit(&self, tenant: &Tenant) -> Credit {
+        let ios = match &self.discipline {
+            Discipline::Adaptive(adaptive) => adaptive.credit(tenant),
+            Discipline::Paper(paper) => paper.credit(tenant, self.ingress.busy),
+            Discipline::Off(_) => u64::MAX,
+        };
+        Credit(ios.clamp(1, u16::MAX.into()) as u16)
+    }
+
+    /// Withdraws an IO that is still queued. Any other is left alone.
+    pub fn cancel(&mut self, id: IoId) {
+        let ingress = &mut self.ingress;
+        let Some(entry) = ingress.entries.get_mut(id.0 as usize) else { return };
+        if entry.stage != Stage::Queued {
+            return;
+        }
+        entry.stage = Stage::Unused;
+        let index = usize::from(entry.io.tenant.0);
+        if let Discipline::Off(queue) = &mut self.discipline {
+            queue.remove(&mut ingress.entries, id.0);
+            ingress.tenants[index].queues.count(-1);
+            ingress.queued -= 1;
+        } else {
+            ingress.extract(id.0);
+        }
+        ingress.busy -= u32::from(ingress.tenants[index].is_idle());
+    }
+
+    /// When to call [`Self::dispatch`] again if nothing arrives or completes: never, unless time
+    /// alone holds an IO back. It is meaningful once `dispatch` has given `None`.
+    #[inline]
+    pub fn wake_at(&self) -> Instant {
+        if self.is_stuck() {
+            return Instant::NEVER;
+        }
+        self.ingress.uncap_at().min(match &self.discipline {
+            Discipline::Adaptive(adaptive) => adaptive.wake_at(&self.ingress),
+            Discipline::Paper(paper) => paper.wake_at(),
+            Discipline::Off(_) => Instant::NEVER,
+        })
+    }
+
+    /// The drive's state.
+    pub fn snapshot(&self) -> Snapshot {
+        let Ingress { queued, in_flight, busy, .. } = self.ingress;
+        let learned = match &self.discipline {
+            Discipline::Adaptive(adaptive) => adaptive.snapshot(),
+            Discipline::Paper(paper) => paper.snapshot(),
+            Discipline::Off(_) => Snapshot::default(),
+        };
+        Snapshot { queued, in_flight, busy_tenants: busy as u16, ..learned }
+    }
+
+    /// A tenant's state.
+    pub fn tenant_snapshot(&self, tenant: TenantId) -> TenantSnapshot {
+        let tenant = &self.ingress.tenants[usize::from(tenant.0)];
+        let (queued, in_flight) = (tenant.queues.len(), tenant.in_flight);
+        TenantSnapshot { queued, in_flight, credit: self.credit(tenant) }
+    }
+}
