@@ -1,11 +1,13 @@
 //! Timing models of drives, in virtual time.
 //!
 //! A [`Drive`] holds no data. It is told when each command arrives and says when each ends.
+//! [`nbd`] joins one to a file, to stand behind an emulated NVMe controller.
 
 mod capped;
 mod flash;
 mod ftl;
 mod model;
+pub mod nbd;
 
 use gimbal_base::Instant;
 pub use model::{Condition, Model, UnknownName};
