@@ -29,11 +29,6 @@ fn figure(name: &'static str, published: f64, simulated: f64) -> Figure {
     Figure { name, published, simulated }
 }
 
-fn unloaded_micros(lab: &Lab) -> f64 {
-    let reader = Group::new(1, Workload::SMALL_READ).depth(1);
-    lab.unscheduled(Clean, [reader]).groups[0].mean_micros()
-}
-
 /// The figures that the model was fitted to.
 pub fn fitted() -> Vec<Figure> {
     let lab = Lab::new(Model::Dct983);
@@ -46,7 +41,7 @@ pub fn fitted() -> Vec<Figure> {
     vec![
         figure("4 KiB read, MB/s", 1600.0, rate(Workload::SMALL_READ, Clean)),
         figure("128 KiB read, MB/s", 3200.0, rate(Workload::LARGE_READ, Clean)),
-        figure("Unloaded 4 KiB read, us", 75.3, unloaded_micros(&lab)),
+        figure("Unloaded 4 KiB read, us", 75.3, lab.unloaded_micros()),
         figure("Clean write, MB/s", 1065.0, rate(Workload::LARGE_WRITE, Clean)),
         figure("Fragmented write, MB/s", 180.0, rate(Workload::SMALL_WRITE, Fragmented)),
         figure("IOPS lost to 5% writes, %", 42.6, 100.0 * (1.0 - mixed(5) / mixed(0))),
@@ -54,7 +49,7 @@ pub fn fitted() -> Vec<Figure> {
 }
 
 /// The figures that played no part in fitting.
-pub fn held_out() -> Vec<Figure> {
+fn held_out() -> Vec<Figure> {
     let lab = Lab::new(Model::Dct983);
     let victim = Group::new(1, Workload::SMALL_READ);
     let beside = |condition, neighbour| {
@@ -91,14 +86,19 @@ pub fn table(figures: &[Figure]) -> Table {
     table
 }
 
+/// The fitted figures, the held-out ones and every drive's standalone rates.
+pub fn report() -> String {
+    format!("Fitted\n\n{}\nHeld out\n\n{}\n{}", table(&fitted()), table(&held_out()), drives())
+}
+
 /// What each drive does unscheduled.
-pub fn drives() -> Table {
+fn drives() -> Table {
     let names = WORKLOADS.map(|workload| workload.0);
     let mut table = Table::new(["Drive", "Unloaded read"].iter().chain(&names));
     for lab in DRIVES.map(Lab::new) {
         let rates =
             WORKLOADS.map(|(_, w, state)| format!("{:.0} MB/s", lab.standalone(w, state) / 1e6));
-        table.row([lab.model.to_string(), latency(unloaded_micros(&lab))].iter().chain(&rates));
+        table.row([lab.model.to_string(), latency(lab.unloaded_micros())].iter().chain(&rates));
     }
     table
 }

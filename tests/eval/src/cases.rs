@@ -1,5 +1,6 @@
 //! The named scenarios that the targets, the sweeps and the experiments share.
 
+use anyhow::Context;
 use gimbal_base::Instant;
 use gimbal_flash::Condition::{self, Clean, Fragmented};
 
@@ -61,14 +62,17 @@ pub fn weighted(lab: &Lab) -> Vec<Case> {
     ]
 }
 
-/// A latency-sensitive reader, the first group, that asks for 2% of the drive's 4 KiB read rate
-/// beside sixteen heavy tenants.
+/// A latency-sensitive reader that asks for 2% of the drive's 4 KiB read rate.
+pub fn light(lab: &Lab, state: Condition) -> Group {
+    let iops = 0.02 * lab.standalone_iops(Workload::SMALL_READ, state);
+    Group::new(1, Workload::SMALL_READ).arriving(iops).sensitive()
+}
+
+/// That reader, the first group, beside sixteen heavy tenants.
 pub fn light_reader(lab: &Lab) -> Vec<Case> {
     let beside = |state, heavy: &[Workload]| {
-        let iops = 0.02 * lab.standalone_iops(Workload::SMALL_READ, state);
-        let light = Group::new(1, Workload::SMALL_READ).arriving(iops).sensitive();
         let heavy = heavy.iter().map(|&workload| Group::new(16 / heavy.len() as u16, workload));
-        lab.scenario(state, [light].into_iter().chain(heavy))
+        lab.scenario(state, [light(lab, state)].into_iter().chain(heavy))
     };
     vec![
         ("beside-read-4k", beside(Fragmented, &[Workload::SMALL_READ])),
@@ -97,7 +101,14 @@ pub fn bullied(lab: &Lab) -> Vec<Case> {
     vec![("8-beside-192", beside(8)), ("1-beside-192", beside(1))]
 }
 
-/// Every case above.
-pub fn all(lab: &Lab) -> Vec<Case> {
-    [identical, mixes, weighted, light_reader, flips, bullied].iter().flat_map(|f| f(lab)).collect()
+/// Any case above.
+///
+/// # Errors
+/// If none has this name.
+pub fn named(lab: &Lab, name: &str) -> anyhow::Result<Scenario> {
+    let families = [identical, mixes, weighted, light_reader, flips, bullied];
+    let all: Vec<_> = families.iter().flat_map(|family| family(lab)).collect();
+    let names = all.iter().map(|case| case.0).collect::<Vec<_>>().join(", ");
+    let found = all.into_iter().find(|case| case.0 == name);
+    Ok(found.with_context(|| format!("there is no case {name:?}: try {names}"))?.1)
 }

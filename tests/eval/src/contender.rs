@@ -6,6 +6,7 @@ use gimbal_base::{Instant, Span};
 use gimbal_flash::Model;
 use gimbal_switch::{PaperConstants, Scheduler, Settings, Switch, TenantId};
 
+use crate::baselines::{FlashFq, Parda, Reflex};
 use crate::scenario::Scenario;
 use crate::sim::{Arbiter, Outcome};
 
@@ -15,6 +16,12 @@ pub enum Contender {
     /// No scheduling: the switch with `scheduler = "off"`.
     #[value(alias = "off")]
     Fifo,
+    /// ReFlex: tokens at a fixed rate.
+    Reflex,
+    /// PARDA: windows at the hosts, sized by latency.
+    Parda,
+    /// FlashFQ: start-time fair queueing.
+    Flashfq,
     /// The switch with `scheduler = "paper"`, tuned for each drive.
     Paper,
     /// The switch with `scheduler = "adaptive"`, which has nothing to tune.
@@ -43,20 +50,43 @@ impl Knobs {
         Self(line.unwrap_or_default().split_whitespace().filter_map(knob).collect())
     }
 
-    fn get(&self, name: &str) -> u64 {
+    pub(crate) fn get(&self, name: &str) -> u64 {
         let knob = self.0.iter().find(|knob| knob.0 == name);
         knob.unwrap_or_else(|| panic!("tuned.txt lacks {name}: run `cargo xtask eval tune`")).1
     }
 
-    fn micros(&self, name: &str) -> Span {
+    pub(crate) fn micros(&self, name: &str) -> Span {
         Span::from_micros(self.get(name))
     }
 }
 
+impl fmt::Display for Knobs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(name, value)| write!(f, " {name}={value}"))
+    }
+}
+
 impl Contender {
+    /// Every scheduler.
+    pub const ALL: [Self; 6] =
+        [Self::Fifo, Self::Reflex, Self::Parda, Self::Flashfq, Self::Paper, Self::Adaptive];
+
+    /// Its name in tables and plots.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Fifo => "FIFO (off)",
+            Self::Reflex => "ReFlex",
+            Self::Parda => "PARDA",
+            Self::Flashfq => "FlashFQ",
+            Self::Paper => "Gimbal paper",
+            Self::Adaptive => "Gimbal adaptive",
+        }
+    }
+
     /// Simulates a scenario under this scheduler.
     pub fn run(self, scenario: &Scenario, knobs: &Knobs, seed: u64) -> Outcome {
-        scenario.run(&mut *self.build(scenario, knobs), seed)
+        let obey_credits = scenario.obey_credits || self == Self::Parda;
+        Scenario { obey_credits, ..scenario.clone() }.run(&mut *self.build(scenario, knobs), seed)
     }
 
     fn build(self, scenario: &Scenario, knobs: &Knobs) -> Box<dyn Arbiter> {
@@ -70,6 +100,9 @@ impl Contender {
         };
         match self {
             Self::Fifo => switch(Scheduler::Off, PaperConstants::default()),
+            Self::Reflex => Box::new(Reflex::new(scenario, knobs)),
+            Self::Parda => Box::new(Parda::new(scenario, knobs)),
+            Self::Flashfq => Box::new(FlashFq::new(scenario, knobs)),
             Self::Paper => switch(Scheduler::Paper, paper_constants(knobs)),
             Self::Adaptive => switch(Scheduler::Adaptive, PaperConstants::default()),
         }

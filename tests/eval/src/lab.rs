@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use gimbal_base::Span;
 use gimbal_flash::{Condition, Model};
@@ -25,13 +26,14 @@ pub struct Lab {
     pub obey_credits: bool,
     /// The length of runs, in percent of the usual.
     pub length: u64,
-    standalone: RefCell<HashMap<(Workload, Condition), f64>>,
+    /// Runs already made, by a description of everything that decides them.
+    runs: RefCell<HashMap<String, Rc<Outcome>>>,
 }
 
 impl Lab {
     /// Runs of the usual length, with stock hosts.
     pub fn new(model: Model) -> Self {
-        Self { model, obey_credits: false, length: 100, standalone: RefCell::default() }
+        Self { model, obey_credits: false, length: 100, runs: RefCell::default() }
     }
 
     /// The same with hosts that do or do not keep within their credits.
@@ -81,8 +83,10 @@ impl Lab {
     }
 
     /// Runs a scenario under a scheduler as tuned for this drive.
-    pub fn run(&self, scenario: &Scenario, contender: Contender, seed: u64) -> Outcome {
-        contender.run(scenario, &Knobs::tuned(contender, self.model), seed)
+    pub fn run(&self, scenario: &Scenario, contender: Contender, seed: u64) -> Rc<Outcome> {
+        let run = || Rc::new(contender.run(scenario, &Knobs::tuned(contender, self.model), seed));
+        let key = format!("{scenario:?} {contender} {seed}");
+        self.runs.borrow_mut().entry(key).or_insert_with(run).clone()
     }
 
     /// Runs tenants without a scheduler. Only the write buffer has to warm up.
@@ -90,7 +94,7 @@ impl Lab {
         &self,
         condition: Condition,
         groups: impl IntoIterator<Item = Group>,
-    ) -> Outcome {
+    ) -> Rc<Outcome> {
         let scenario = Scenario {
             obey_credits: false,
             warm_up: self.periods(25),
@@ -102,13 +106,18 @@ impl Lab {
 
     /// The bytes a second that a workload gets from the whole drive: 16 tenants, unscheduled.
     pub fn standalone(&self, workload: Workload, condition: Condition) -> f64 {
-        let measure = || self.unscheduled(condition, [Group::new(16, workload)]).rate();
-        *self.standalone.borrow_mut().entry((workload, condition)).or_insert_with(measure)
+        self.unscheduled(condition, [Group::new(16, workload)]).rate()
     }
 
     /// The same in IOs a second.
     pub fn standalone_iops(&self, workload: Workload, condition: Condition) -> f64 {
         self.standalone(workload, condition) / f64::from(workload.bytes)
+    }
+
+    /// The mean latency of a lone 4 KiB read, fabric included.
+    pub fn unloaded_micros(&self) -> f64 {
+        let reader = Group::new(1, Workload::SMALL_READ).depth(1);
+        self.unscheduled(Condition::Clean, [reader]).groups[0].mean_micros()
     }
 
     /// Each tenant's f-Util, by group: its bandwidth over an equal share of its workload's

@@ -1,22 +1,27 @@
 //! `cargo xtask eval`: the scheduler's evaluation, all of it simulated.
 
-use anyhow::{Context, Result};
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use gimbal_base::Span;
 use gimbal_eval::contender::Contender;
 use gimbal_eval::lab::{DRIVES, Lab, REPORTING_SEEDS, TUNING_SEED};
 use gimbal_eval::sim::seconds;
-use gimbal_eval::table::latency;
+use gimbal_eval::table::{Table, latency};
 use gimbal_eval::targets::{Measure, Trial};
-use gimbal_eval::{calibration, cases};
+use gimbal_eval::{calibration, cases, experiments, tune};
 use gimbal_flash::Model;
 
-/// Evaluates the scheduler on simulated drives.
+/// Evaluates the scheduler on simulated drives. With no command, runs every experiment and writes
+/// tables and plots to target/eval.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask eval")]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
 }
 
 #[derive(Subcommand)]
@@ -27,6 +32,18 @@ enum Command {
     Series(Series),
     /// Compares the flash model with the paper's drive.
     Calibration,
+    /// Sweeps the constants of the other schedulers, and stores the best in tests/eval/tuned.txt.
+    Tune(Tune),
+}
+
+#[derive(Args)]
+struct Tune {
+    /// Drives.
+    #[arg(long, value_delimiter = ',', default_values_t = Model::ALL)]
+    drive: Vec<Model>,
+    /// Schedulers.
+    #[arg(long, value_delimiter = ',', default_value = "reflex,parda,flashfq,paper")]
+    scheduler: Vec<Contender>,
 }
 
 #[derive(Args)]
@@ -83,36 +100,103 @@ struct Series {
 }
 
 fn main() -> Result<()> {
-    match Cli::parse().command {
-        Command::Targets(arguments) => targets(&arguments),
-        Command::Series(arguments) => series(&arguments)?,
-        Command::Calibration => {
-            let [fitted, held_out] = [calibration::fitted(), calibration::held_out()];
-            println!("{}\n{}", calibration::table(&fitted), calibration::table(&held_out));
-            print!("{}", calibration::drives());
+    let text = match Cli::parse().command {
+        None => everything()?,
+        Some(Command::Targets(arguments)) => targets(&arguments)?,
+        Some(Command::Series(arguments)) => series(&arguments)?,
+        Some(Command::Calibration) => calibration::report(),
+        Some(Command::Tune(arguments)) => retune(&arguments)?,
+    };
+    Ok(std::io::stdout().write_all(text.as_bytes())?)
+}
+
+fn in_package(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+fn everything() -> Result<String> {
+    let folder = in_package("../../target/eval");
+    fs::create_dir_all(&folder).with_context(|| format!("creating {}", folder.display()))?;
+    let (folder, labs) = (folder.canonicalize()?, DRIVES.map(Lab::new));
+    eprintln!("Calibrating the flash model");
+    let mut report =
+        format!("# Simulated results\n\n## Calibration\n\n{}\n", calibration::report());
+    for (index, experiment) in experiments::ALL.iter().enumerate() {
+        eprint!("Experiment {} of {}: ", index + 1, experiments::ALL.len());
+        let figure = experiment(&labs);
+        let path = folder.join(figure.name).with_extension("svg");
+        figure.draw(&path).with_context(|| format!("writing {}", path.display()))?;
+        eprintln!("{}", path.display());
+        report += &figure.tables();
+    }
+    report += &format!("## The paper's claims\n\n{}\n", experiments::claims(&labs[0]));
+    let verdicts = judge(&labs, Contender::Adaptive, &REPORTING_SEEDS, &[], "")?;
+    let path = folder.join("results.md");
+    fs::write(&path, format!("{report}## Targets\n\n{verdicts}"))
+        .with_context(|| format!("writing {}", path.display()))?;
+    Ok(format!("{verdicts}Every table is in {}\n", path.display()))
+}
+
+fn targets(Targets { drive, measure, case, seeds, setup }: &Targets) -> Result<String> {
+    let labs: Vec<_> = drive.iter().map(|&model| setup.lab(model)).collect();
+    judge(&labs, setup.scheduler, seeds, measure, case)
+}
+
+fn judge(
+    labs: &[Lab],
+    contender: Contender,
+    seeds: &[u64],
+    measures: &[Measure],
+    filter: &str,
+) -> Result<String> {
+    let measures = if measures.is_empty() { Measure::value_variants() } else { measures };
+    let mut table = Table::new(["Drive", "Measure", "Case", "Figure", "Target", "Detail"]);
+    let (mut met, mut all) = (0, 0);
+    for lab in labs {
+        eprintln!("Judging the targets on {}", lab.model);
+        for &measure in measures {
+            for verdict in (Trial { lab, contender, seeds, filter }).judge(measure) {
+                let result = if verdict.met() { "met" } else { "MISSED" };
+                let (model, measure) = (lab.model.to_string(), format!("{measure:?}"));
+                table.row([
+                    &model,
+                    &measure,
+                    verdict.case,
+                    &verdict.figure,
+                    result,
+                    &verdict.detail,
+                ]);
+                (met, all) = (met + usize::from(verdict.met()), all + 1);
+            }
         }
     }
-    Ok(())
+    ensure!(all > 0, "no case of these measures has {filter:?} in its name");
+    Ok(format!("{table}\n{met} of {all} met, {} missed\n", all - met))
 }
 
-fn targets(Targets { drive, measure, case, seeds, setup }: &Targets) {
-    let measures = if measure.is_empty() { Measure::value_variants() } else { measure };
-    let (mut table, mut missed) = (Trial::table(), 0);
+fn retune(Tune { drive, scheduler }: &Tune) -> Result<String> {
+    let path = in_package("tuned.txt");
     for &model in drive {
-        let lab = setup.lab(model);
-        let trial = Trial { lab: &lab, contender: setup.scheduler, seeds, filter: case };
-        missed += measures.iter().map(|&measure| trial.report(measure, &mut table)).sum::<usize>();
+        for &contender in scheduler {
+            // Only the paper's scheduler is slow to converge.
+            let lab =
+                Lab::new(model).shortened(if contender == Contender::Paper { 100 } else { 30 });
+            let key = format!("{contender} {model}");
+            let best =
+                tune::sweep(&lab, contender, |knobs, score| eprintln!("{score:.4} {key}{knobs}"));
+            let (old, new) = (fs::read_to_string(&path)?, format!("{key}{best}"));
+            let mut lines: Vec<_> = old.lines().filter(|line| !line.starts_with(&key)).collect();
+            lines.push(&new);
+            lines.sort_unstable();
+            fs::write(&path, lines.join("\n") + "\n")?;
+        }
     }
-    println!("{table}\n{missed} missed");
+    Ok(format!("Wrote {}\n", path.display()))
 }
 
-fn series(Series { drive, case, seed, every, setup }: &Series) -> Result<()> {
+fn series(Series { drive, case, seed, every, setup }: &Series) -> Result<String> {
     let lab = setup.lab(*drive);
-    let all = cases::all(&lab);
-    let names = all.iter().map(|case| case.0).collect::<Vec<_>>().join(", ");
-    let found = all.into_iter().find(|known| known.0 == case);
-    let (_, mut scenario) =
-        found.with_context(|| format!("no case {case:?}; there are {names}"))?;
+    let mut scenario = cases::named(&lab, case)?;
     let whole = scenario.warm_up + scenario.measured;
     scenario.sample = every.map_or(Span::from_nanos(whole.nanos() / 30), Span::from_millis);
     let outcome = lab.run(&scenario, setup.scheduler, *seed);
@@ -121,7 +205,7 @@ fn series(Series { drive, case, seed, every, setup }: &Series) -> Result<()> {
     let state =
         ["At drive", "Budget KiB", "Rate MB/s", "Write cost", "Read us", "Write us", "State"];
     let headings = ["ms".to_owned()].into_iter().chain(groups).chain(state.map(String::from));
-    let mut table = gimbal_eval::table::Table::new(headings);
+    let mut table = Table::new(headings);
     for sample in &outcome.series {
         let mut row = vec![(sample.at.nanos() / 1_000_000).to_string()];
         for tally in &sample.groups {
@@ -140,10 +224,10 @@ fn series(Series { drive, case, seed, every, setup }: &Series) -> Result<()> {
         row.push(format!("{:?}", state.congestion));
         table.row(row);
     }
-    println!("{table}");
+    let mut text = format!("{table}\n");
     for (index, share) in outcome.groups.iter().enumerate() {
         let (mean, p99) = (latency(share.mean_micros()), latency(share.p99_micros()));
-        println!("Group {index}: {:.2} MB/s, mean {mean}, p99 {p99}", share.rate() / 1e6);
+        text += &format!("Group {index}: {:.2} MB/s, mean {mean}, p99 {p99}\n", share.rate() / 1e6);
     }
-    Ok(())
+    Ok(text)
 }

@@ -65,6 +65,7 @@ pub struct Share {
     /// Each tenant's bytes a second.
     pub rates: Vec<f64>,
     latency: Histogram<u64>,
+    once_sent: Histogram<u64>,
 }
 
 impl Share {
@@ -80,11 +81,17 @@ impl Share {
 
     /// The 99th percentile of latency in microseconds. Infinite for a group that got nothing.
     pub fn p99_micros(&self) -> f64 {
-        match self.latency.is_empty() {
-            true => f64::INFINITY,
-            false => self.latency.value_at_quantile(0.99) as f64 / 1e3,
-        }
+        p99_micros(&self.latency)
     }
+
+    /// The same without the wait at the host.
+    pub fn p99_micros_once_sent(&self) -> f64 {
+        p99_micros(&self.once_sent)
+    }
+}
+
+fn p99_micros(nanos: &Histogram<u64>) -> f64 {
+    if nanos.is_empty() { f64::INFINITY } else { nanos.value_at_quantile(0.99) as f64 / 1e3 }
 }
 
 /// What one group did in one interval.
@@ -133,6 +140,13 @@ struct Host<'a> {
     window: u16,
 }
 
+#[derive(Clone, Copy)]
+struct Outstanding {
+    io: Io,
+    wanted: Instant,
+    sent: Instant,
+}
+
 struct Simulation<'a> {
     scenario: &'a Scenario,
     arbiter: &'a mut dyn Arbiter,
@@ -142,8 +156,7 @@ struct Simulation<'a> {
     /// When hosts join, or next want an IO in an open loop.
     timers: BinaryHeap<Reverse<(Instant, u16)>>,
     fabric: VecDeque<(Instant, IoId)>,
-    /// Each outstanding IO, and when it was wanted.
-    ios: Vec<Option<(Io, Instant)>>,
+    ios: Vec<Option<Outstanding>>,
     free: Vec<IoId>,
     /// Sequential writers share one stream. Apart, they would lap each other on the scaled-down
     /// drive within seconds and fragment it, which on a real one takes hours.
@@ -185,7 +198,8 @@ impl<'a> Simulation<'a> {
                 hosts.push(Host { group, place, wanted, outstanding: 0, window: group.depth });
             }
             let latency = Histogram::new(2).expect("two digits is a valid precision");
-            groups.push(Share { rates: vec![0.0; group.tenants.into()], latency });
+            let rates = vec![0.0; group.tenants.into()];
+            groups.push(Share { rates, once_sent: latency.clone(), latency });
         }
         let ios = scenario.limits().ios;
         Self {
@@ -245,7 +259,7 @@ impl<'a> Simulation<'a> {
     }
 
     fn io(&self, id: IoId) -> Io {
-        self.ios[id.0 as usize].expect("the scheduler names only outstanding IOs").0
+        self.ios[id.0 as usize].expect("the scheduler names only outstanding IOs").io
     }
 
     fn fire(&mut self, tenant: u16, now: Instant) {
@@ -275,7 +289,7 @@ impl<'a> Simulation<'a> {
             let kind = if write { Kind::Write } else { Kind::Read };
             let io = Io { tenant, kind, bytes: workload.bytes, priority: Priority::Normal };
             let id = self.free.pop().expect("there is an id for every queue entry");
-            self.ios[id.0 as usize] = Some((io, wanted));
+            self.ios[id.0 as usize] = Some(Outstanding { io, wanted, sent: now });
             self.fabric.push_back((now + ROUND_TRIP, id));
             host.outstanding += 1;
         }
@@ -296,7 +310,8 @@ impl<'a> Simulation<'a> {
     }
 
     fn complete(&mut self, id: IoId, now: Instant) {
-        let (io, wanted) = self.ios[id.0 as usize].take().expect("an IO ends once");
+        let Outstanding { io, wanted, sent } =
+            self.ios[id.0 as usize].take().expect("an IO ends once");
         let Credit(credit) = self.arbiter.complete(id, now);
         self.free.push(id);
         let host = &mut self.hosts[usize::from(io.tenant.0)];
@@ -308,6 +323,7 @@ impl<'a> Simulation<'a> {
             let share = &mut self.outcome.groups[group];
             share.rates[member] += f64::from(io.bytes);
             share.latency.record(latency.nanos()).expect("the histogram grows");
+            share.once_sent.record((now - sent).nanos()).expect("the histogram grows");
         }
         host.outstanding -= 1;
         if self.scenario.obey_credits {

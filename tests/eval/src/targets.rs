@@ -5,7 +5,7 @@ use crate::contender::Contender;
 use crate::lab::{Lab, highest, mean};
 use crate::scenario::Scenario;
 use crate::sim::{Outcome, seconds};
-use crate::table::{Table, latency, percent};
+use crate::table::{latency, percent};
 
 /// Settling is judged on a moving average of this many samples.
 const SETTLING_WINDOW: usize = 10;
@@ -57,23 +57,8 @@ pub struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    /// The headings of a table of verdicts.
-    pub fn table() -> Table {
-        Table::new(["Drive", "Measure", "Case", "Figure", "Target", "Detail"])
-    }
-
-    /// Judges one measure and adds its cases to a table. Returns how many miss the target.
-    pub fn report(&self, measure: Measure, table: &mut Table) -> usize {
-        let verdicts = self.judge(measure);
-        for verdict @ Verdict { case, figure, detail, .. } in &verdicts {
-            let result = if verdict.met() { "met" } else { "MISSED" };
-            let (model, measure) = (self.lab.model.to_string(), format!("{measure:?}"));
-            table.row([&model, &measure, *case, figure, result, detail]);
-        }
-        verdicts.iter().filter(|verdict| !verdict.met()).count()
-    }
-
-    fn judge(&self, measure: Measure) -> Vec<Verdict> {
+    /// Judges each case of one measure.
+    pub fn judge(&self, measure: Measure) -> Vec<Verdict> {
         let (cases, judge): (_, fn(&Self, &Case, u64) -> Verdict) = match measure {
             Measure::Throughput => (cases::identical(self.lab), Self::throughput),
             Measure::Fairness => (cases::mixes(self.lab), Self::fairness),
