@@ -1,0 +1,104 @@
+//! The way to the drive and back. Every command that reaches the drive passes the switch.
+
+use crate::queue::Role;
+use crate::request::{Job, RequestId, Stage};
+use crate::{Buffer, Target, io::ranges_len};
+use gimbal_base::Instant;
+use gimbal_switch::IoId;
+use gimbal_wire::{Command, QueueKind, Status, log::SMART_LEN};
+
+/// A command for the drive.
+#[derive(Debug)]
+pub struct Submission<'a, B> {
+    /// Which of the drive's queues takes it.
+    pub queue: QueueKind,
+    /// To be given back to [`Target::completed`].
+    pub id: RequestId,
+    /// All but its id and data pointer.
+    pub command: &'a Command,
+    /// Its data. It comes back with the result.
+    pub buffer: Option<B>,
+    /// Bytes that the drive moves.
+    pub len: u32,
+}
+
+impl<B: Buffer> Target<B> {
+    #[inline]
+    pub(crate) fn schedule(&mut self, id: RequestId) {
+        let request = &mut self.requests[id];
+        request.stage = Stage::Scheduled;
+        self.switch.enqueue(IoId(id.0), request.io, self.now);
+    }
+
+    /// The next command that the switch lets through. It keeps within the drive's queue depths.
+    #[inline]
+    pub fn next_submission(&mut self) -> Option<Submission<'_, B>> {
+        let (id, queue, len) = loop {
+            if !self.admin_backlog.is_empty() && self.admin_room != 0 {
+                self.admin_room -= 1;
+                let index = self.admin_backlog.pop_front(&mut self.requests.all)?;
+                break (RequestId(index), QueueKind::Admin, SMART_LEN);
+            }
+            let id = RequestId(self.switch.dispatch(self.now)?.0);
+            let request = &mut self.requests[id];
+            request.stage = Stage::InDrive;
+            match request.job {
+                Job::Smart { .. } => self.admin_backlog.push_back(&mut self.requests.all, id.0),
+                Job::Deallocate => break (id, QueueKind::Io, ranges_len(&request.command)),
+                _ => break (id, QueueKind::Io, request.len),
+            }
+        };
+        let request = &mut self.requests[id];
+        Some(Submission {
+            queue,
+            id,
+            buffer: request.buffer.take(),
+            command: &request.command,
+            len,
+        })
+    }
+
+    /// When [`Self::next_submission`] may have something although nothing else has happened.
+    #[inline]
+    pub fn wake_at(&self) -> Instant {
+        self.switch.wake_at()
+    }
+
+    /// The drive has finished a submission.
+    #[inline]
+    pub fn completed(&mut self, id: RequestId, status: Status, buffer: Option<B>) {
+        let credit = self.switch.complete(IoId(id.0), status.is_ok(), self.now);
+        let request = &mut self.requests[id];
+        request.buffer = buffer;
+        let role = self.queues[request.queue].role;
+        if self.credits && status.is_ok() && matches!(role, Role::Io(_)) {
+            request.result = u64::from(credit.0) << 32;
+        }
+        if request.job == Job::Forward && role != Role::Closed {
+            return self.finish(id, status.forwarded());
+        }
+        self.completed_other(id, status.forwarded());
+    }
+
+    #[inline(never)]
+    fn completed_other(&mut self, id: RequestId, status: Status) {
+        let request = &mut self.requests[id];
+        self.admin_room += u16::from(matches!(request.job, Job::Smart { .. }));
+        let queue = request.queue;
+        match (request.job, &mut request.buffer) {
+            _ if self.queues[queue].role == Role::Closed => {
+                self.tenants[usize::from(request.tenant().0)].orphans -= 1;
+                self.remove(id);
+                self.queues.signal(queue);
+            }
+            (Job::FlushAll { .. }, _) => self.flush_next(id, status),
+            (Job::Smart { offset }, Some(buffer)) => {
+                let page = usize::from(offset)..SMART_LEN as usize;
+                buffer.copy_within(page.clone(), 0);
+                buffer[page.len()..page.len().max(request.len as usize)].fill(0);
+                self.finish(id, status);
+            }
+            _ => self.finish(id, status),
+        }
+    }
+}

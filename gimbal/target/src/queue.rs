@@ -1,0 +1,259 @@
+//! Queues: one for each of the transport's connections, from opening to draining.
+
+use crate::controller::ControllerId;
+use crate::request::{RequestId, SIBLINGS, Stage};
+use crate::{Buffer, Notice, Target};
+use alloc::vec::Vec;
+use core::ops::{Index, IndexMut};
+use gimbal_base::{Instant, Link, Linked, List, Span};
+use gimbal_switch::{IoId, TenantId};
+
+/// The most commands that a queue may have outstanding.
+pub const QUEUE_DEPTH: u16 = 256;
+
+/// How long a queue may stay without a Connect. Linux opens all of its connections first.
+const CONNECT_TIMEOUT: Span = Span::from_secs(20);
+/// How long a host may owe data or leave replies unread without finishing a single command. By
+/// then its own timeout has struck.
+const STALL_TIMEOUT: Span = Span::from_secs(30);
+
+/// Names a queue. The transport picks it, below the number of private buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueId(pub u16);
+
+/// Why the target ended a queue or a controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each message says it")]
+pub enum Ending {
+    #[error("the connection closed")]
+    Disconnected,
+    #[error("no Connect command came in time")]
+    NeverConnected,
+    #[error("the keep-alive timer ran out")]
+    KeepAlive,
+    #[error("the host stopped sending data or reading replies")]
+    Stalled,
+}
+
+/// What a queue is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Closed,
+    Unconnected,
+    Admin(ControllerId),
+    Io(ControllerId),
+}
+
+#[derive(Debug)]
+pub(crate) struct Queue<B> {
+    pub role: Role,
+    pub tenant: TenantId,
+    pub qid: u16,
+    /// The highest value of `head`.
+    pub last_entry: u16,
+    pub head: u16,
+    pub outstanding: u16,
+    /// Requests that have a buffer and wait for the host's data.
+    pub inbound: u16,
+    /// Since the last sweep, a command arrived.
+    pub heard: bool,
+    /// Since the last sweep, a request was retired.
+    pub progressed: bool,
+    signalled: bool,
+    pub live: List<SIBLINGS>,
+    pub replies: List,
+    pub needs_data: List,
+    pub needs_private: List,
+    pub private: Option<B>,
+    deadline: Instant,
+    link: Link,
+}
+
+impl<B> Linked for Queue<B> {
+    #[inline]
+    fn link(&mut self) -> &mut Link {
+        &mut self.link
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Queues<B> {
+    all: Vec<Queue<B>>,
+    signalled: List,
+    /// One more than the highest id ever opened, which bounds the sweep.
+    used: u16,
+}
+
+impl<B> Queues<B> {
+    pub fn new(private: Vec<B>) -> Self {
+        let closed = |buffer| Queue {
+            role: Role::Closed,
+            tenant: crate::connect::VISITORS,
+            qid: 0,
+            last_entry: 0,
+            head: 0,
+            outstanding: 0,
+            inbound: 0,
+            heard: false,
+            progressed: false,
+            signalled: false,
+            live: List::new(),
+            replies: List::new(),
+            needs_data: List::new(),
+            needs_private: List::new(),
+            private: Some(buffer),
+            deadline: Instant::NEVER,
+            link: Link::default(),
+        };
+        Self { all: private.into_iter().map(closed).collect(), signalled: List::new(), used: 0 }
+    }
+
+    /// Asks the transport to look at a queue.
+    #[inline]
+    pub fn signal(&mut self, id: QueueId) {
+        if !core::mem::replace(&mut self[id].signalled, true) {
+            self.signalled.push_back(&mut self.all, id.0.into());
+        }
+    }
+}
+
+impl<B> Index<QueueId> for Queues<B> {
+    type Output = Queue<B>;
+
+    #[inline]
+    fn index(&self, id: QueueId) -> &Queue<B> {
+        &self.all[usize::from(id.0)]
+    }
+}
+
+impl<B> IndexMut<QueueId> for Queues<B> {
+    #[inline]
+    fn index_mut(&mut self, id: QueueId) -> &mut Queue<B> {
+        &mut self.all[usize::from(id.0)]
+    }
+}
+
+impl<B: Buffer> Target<B> {
+    /// Starts a queue for a new connection. It must be [drained](Self::is_drained).
+    pub fn open(&mut self, id: QueueId) {
+        assert!(self.is_drained(id), "queue {} is still in use", id.0);
+        self.queues.used = self.queues.used.max(id.0 + 1);
+        let queue = &mut self.queues[id];
+        (queue.role, queue.tenant) = (Role::Unconnected, crate::connect::VISITORS);
+        (queue.qid, queue.last_entry, queue.head) = (0, 0, 0);
+        queue.deadline = self.now + CONNECT_TIMEOUT;
+    }
+
+    /// False once either side has closed the queue. Its requests are then gone, and the transport
+    /// must forget their ids.
+    #[inline]
+    pub fn is_open(&self, id: QueueId) -> bool {
+        self.queues[id].role != Role::Closed
+    }
+
+    /// Whether a queue is closed and the drive has finished all of its commands.
+    pub fn is_drained(&self, id: QueueId) -> bool {
+        !self.is_open(id) && self.queues[id].outstanding == 0
+    }
+
+    /// The next queue that has a reply, wants data, got a buffer, was closed or has drained.
+    #[inline]
+    pub fn next_signalled(&mut self) -> Option<QueueId> {
+        let id = QueueId(self.queues.signalled.pop_front(&mut self.queues.all)? as u16);
+        self.queues[id].signalled = false;
+        Some(id)
+    }
+
+    /// Whether [`Self::next_signalled`] has a queue to give.
+    #[inline]
+    pub fn has_signalled(&self) -> bool {
+        !self.queues.signalled.is_empty()
+    }
+
+    /// Closes a queue, and with an admin queue its controller. Commands that have not reached the
+    /// drive never will.
+    pub fn close(&mut self, id: QueueId, why: Ending) {
+        match core::mem::replace(&mut self.queues[id].role, Role::Closed) {
+            Role::Closed => return,
+            Role::Unconnected if why == Ending::Disconnected => {}
+            Role::Unconnected => self.notify(Notice::Dropped(why)),
+            Role::Admin(controller) => self.end_controller(controller, why),
+            Role::Io(controller) => {
+                self.controllers[controller].io_queues.retain(|&other| other != id);
+                if why != Ending::Disconnected {
+                    self.notify(Notice::Dropped(why));
+                }
+            }
+        }
+        // Waiters go first, or the buffers that the others give back would start them.
+        self.discard_where(id, |stage| stage == Stage::NeedsBuffer);
+        self.discard_where(id, |stage| stage != Stage::InDrive);
+        let queue = &self.queues[id];
+        self.tenants[usize::from(queue.tenant.0)].orphans += u32::from(queue.outstanding);
+        self.queues.signal(id);
+    }
+
+    /// Drops those of a queue's requests that are at a chosen stage, without a reply.
+    pub(crate) fn discard_where(&mut self, id: QueueId, chosen: impl Fn(Stage) -> bool) {
+        let mut next = self.queues[id].live.front();
+        while let Some(index) = next {
+            next = self.queues[id].live.after(&mut self.requests.all, index);
+            if chosen(self.requests[RequestId(index)].stage) {
+                self.withdraw(RequestId(index));
+                self.remove(RequestId(index));
+            }
+        }
+    }
+
+    /// Takes a request out of wherever it waits.
+    pub(crate) fn withdraw(&mut self, id: RequestId) {
+        let request = &self.requests[id];
+        let queue = &mut self.queues[request.queue];
+        match request.stage {
+            Stage::NeedsBuffer => self.stop_waiting(id),
+            Stage::NeedsData => {
+                queue.inbound -= 1;
+                queue.needs_data.remove(&mut self.requests.all, id.0);
+            }
+            Stage::Receiving => queue.inbound -= 1,
+            Stage::Scheduled => self.switch.cancel(IoId(id.0)),
+            Stage::Done => queue.replies.remove(&mut self.requests.all, id.0),
+            Stage::Held | Stage::InDrive => {}
+        }
+    }
+
+    /// Frees a request that waits nowhere.
+    #[inline]
+    pub(crate) fn remove(&mut self, id: RequestId) {
+        self.release(id);
+        let queue = &mut self.queues[self.requests[id].queue];
+        queue.outstanding -= 1;
+        queue.live.remove(&mut self.requests.all, id.0);
+        self.requests.remove(id);
+    }
+
+    /// Enforces the timeouts. Call it about once a second, which is their resolution.
+    pub fn sweep(&mut self) {
+        for id in (0..self.queues.used).map(QueueId) {
+            let queue = &mut self.queues[id];
+            let why = match queue.role {
+                Role::Closed => continue,
+                Role::Unconnected => Ending::NeverConnected,
+                Role::Admin(controller) | Role::Io(controller) => {
+                    if core::mem::take(&mut queue.heard) {
+                        self.controllers[controller].last_heard = self.now;
+                    }
+                    let waits_for_host = queue.inbound != 0 || !queue.replies.is_empty();
+                    if core::mem::take(&mut queue.progressed) || !waits_for_host {
+                        queue.deadline = self.now + STALL_TIMEOUT;
+                    }
+                    Ending::Stalled
+                }
+            };
+            if self.now >= queue.deadline {
+                self.close(id, why);
+            }
+        }
+        self.expire_controllers();
+    }
+}

@@ -1,0 +1,140 @@
+//! A command, from its arrival until its reply has been sent.
+
+use crate::{buffers::Source, queue::QueueId};
+use alloc::vec::Vec;
+use core::ops::{Index, IndexMut};
+use gimbal_base::{Link, Linked, List};
+use gimbal_switch::{Io, TenantId};
+use gimbal_wire::{Command, Status};
+
+/// Names a request until it is retired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RequestId(pub u32);
+
+/// The lane of the list that holds all of a queue's requests. Lane 0 is for where a request waits.
+pub(crate) const SIBLINGS: usize = 1;
+
+/// Where a request is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// In a list of those that wait for a buffer.
+    NeedsBuffer,
+    /// In its queue's list of those whose data the transport is to ask for.
+    NeedsData,
+    /// The transport is filling its buffer.
+    Receiving,
+    /// Queued in the switch.
+    Scheduled,
+    /// Past the switch. It cannot be taken back.
+    InDrive,
+    /// An Asynchronous Event Request with nothing to report.
+    Held,
+    /// In its queue's list of replies.
+    Done,
+}
+
+/// Which way a request's data goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flow {
+    None,
+    ToHost,
+    InCapsule,
+    /// From the host, once it is asked.
+    OnRequest,
+}
+
+/// What is left to do once a request has its buffer and data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Job {
+    /// Run `command` as an admin or fabrics command.
+    Admin,
+    /// Send `command` to the drive as it is.
+    Forward,
+    /// Check the ranges, then send `command`.
+    Deallocate,
+    /// Flush each namespace in turn; for a shutdown, tell the controller afterwards.
+    FlushAll { shutdown: bool },
+    /// Read the drive's SMART log, and return it from this offset.
+    Smart { offset: u16 },
+}
+
+#[derive(Debug)]
+pub(crate) struct Request<B> {
+    /// The host's command while the job is [`Job::Admin`], and otherwise the drive's.
+    pub command: Command,
+    /// Absent before it is granted, and while the drive has it.
+    pub buffer: Option<B>,
+    pub result: u64,
+    /// What the switch charges, and to whom.
+    pub io: Io,
+    /// Bytes that move between the host and the buffer.
+    pub len: u32,
+    pub queue: QueueId,
+    pub cid: u16,
+    pub status: Status,
+    pub stage: Stage,
+    pub flow: Flow,
+    pub job: Job,
+    pub source: Source,
+    pub links: [Link; 2],
+}
+
+impl<B> Request<B> {
+    #[inline]
+    pub fn tenant(&self) -> TenantId {
+        self.io.tenant
+    }
+}
+
+impl<B, const LANE: usize> Linked<LANE> for Request<B> {
+    #[inline]
+    fn link(&mut self) -> &mut Link {
+        &mut self.links[LANE]
+    }
+}
+
+/// Every request. Room for the most there can be is reserved at the start but touched only as it
+/// is needed, and the slot freed last is used first, so a light load stays in the cache.
+#[derive(Debug)]
+pub(crate) struct Requests<B> {
+    pub all: Vec<Request<B>>,
+    free: List,
+}
+
+impl<B> Requests<B> {
+    pub fn with_capacity(capacity: usize) -> Self {
+        Self { all: Vec::with_capacity(capacity), free: List::new() }
+    }
+
+    /// The caller keeps within the capacity, by bounding each queue.
+    #[inline]
+    pub fn insert(&mut self, request: Request<B>) -> RequestId {
+        if let Some(index) = self.free.pop_front(&mut self.all) {
+            self.all[index as usize] = request;
+            return RequestId(index);
+        }
+        self.all.push(request);
+        RequestId(self.all.len() as u32 - 1)
+    }
+
+    #[inline]
+    pub fn remove(&mut self, id: RequestId) {
+        self.free.push_front(&mut self.all, id.0);
+    }
+}
+
+impl<B> Index<RequestId> for Requests<B> {
+    type Output = Request<B>;
+
+    #[inline]
+    fn index(&self, id: RequestId) -> &Request<B> {
+        &self.all[id.0 as usize]
+    }
+}
+
+impl<B> IndexMut<RequestId> for Requests<B> {
+    #[inline]
+    fn index_mut(&mut self, id: RequestId) -> &mut Request<B> {
+        &mut self.all[id.0 as usize]
+    }
+}

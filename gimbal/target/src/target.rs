@@ -1,0 +1,334 @@
+//! The target, and the way that a transport moves requests through it.
+
+use crate::buffers::{Pool, Source};
+use crate::connect::{TENANTS, Tenant};
+use crate::controller::Controllers;
+use crate::queue::{Queues, Role};
+use crate::request::{Flow, Job, Request, RequestId, Requests, Stage};
+use crate::{Buffer, Buffers, Directory, Ending, Export, QUEUE_DEPTH, QueueId, SMALL_BUFFER};
+use alloc::{sync::Arc, vec, vec::Vec};
+use gimbal_base::{Instant, Link, List};
+use gimbal_switch::{Io, Kind, Limits, Priority, Switch};
+use gimbal_wire::{Command, Completion, Nqn, Sgl, Status, fabrics, text};
+
+/// The drive behind a target.
+#[derive(Debug)]
+pub struct Drive {
+    /// What hosts see.
+    pub export: Export,
+    /// Commands that its IO queue takes at once.
+    pub io_depth: u16,
+    /// Commands that its admin queue takes at once.
+    pub admin_depth: u16,
+}
+
+/// Something rare that an operator would want to know.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// A host got a controller for the drive.
+    Connected(Nqn),
+    /// A host's controller for the drive is gone.
+    Left(Nqn, Ending),
+    /// A host's Connect failed.
+    Refused(Nqn, Status),
+    /// One queue was closed.
+    Dropped(Ending),
+}
+
+/// A host sent more commands than a queue holds. The transport must end the connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Overrun;
+
+/// A request whose data the transport is to ask the host for.
+#[derive(Clone, Copy, Debug)]
+pub struct Wanted {
+    /// The request.
+    pub id: RequestId,
+    /// The host's id for it.
+    pub cid: u16,
+    /// Bytes to ask for.
+    pub len: u32,
+}
+
+/// What to send the host for a finished request.
+#[derive(Debug)]
+pub struct Reply<'a> {
+    /// Goes first. It may be empty.
+    pub data: &'a [u8],
+    /// Goes last.
+    pub completion: Completion,
+}
+
+/// What a valid command needs.
+pub(crate) struct Plan {
+    pub job: Job,
+    pub flow: Flow,
+    pub len: u32,
+    pub source: Source,
+}
+
+/// Everything behind one listening port.
+pub struct Target<B> {
+    pub(crate) now: Instant,
+    pub(crate) requests: Requests<B>,
+    pub(crate) queues: Queues<B>,
+    /// Indexed by [`Source`].
+    pub(crate) pools: [Pool<B>; 2],
+    pub(crate) switch: Switch,
+    pub(crate) export: Option<Export>,
+    pub(crate) credits: bool,
+    /// Free places in the drive's admin queue, and the requests past the switch that wait for one.
+    pub(crate) admin_room: u16,
+    pub(crate) admin_backlog: List,
+    pub(crate) controllers: Controllers,
+    pub(crate) tenants: Vec<Tenant>,
+    pub(crate) directory: Arc<Directory>,
+    pub(crate) address: [u8; 256],
+    notices: heapless::Deque<Notice, 8>,
+}
+
+impl<B: Buffer> Target<B> {
+    /// Heap that a target reserves for each queue, with room to spare.
+    pub const HEAP_PER_QUEUE: usize = QUEUE_DEPTH as usize * (size_of::<Request<B>>() + 64) + 2048;
+
+    /// A target for `drive`, or without one for discovery alone.
+    pub fn new(
+        directory: Arc<Directory>,
+        drive: Option<Drive>,
+        buffers: Buffers<B>,
+        now: Instant,
+    ) -> Self {
+        let queues = buffers.private.len();
+        let requests = queues * usize::from(QUEUE_DEPTH);
+        let limits = Limits {
+            tenants: TENANTS,
+            ios: requests as u32,
+            drive_depth: drive.as_ref().map_or(1, |drive| drive.io_depth),
+        };
+        let shares = usize::from(TENANTS) + 1;
+        Self {
+            now,
+            requests: Requests::with_capacity(requests),
+            queues: Queues::new(buffers.private),
+            pools: [Pool::new(buffers.small, shares), Pool::new(buffers.large, shares)],
+            switch: Switch::new(&directory.config().switch, limits, now),
+            admin_room: drive.as_ref().map_or(0, |drive| drive.admin_depth),
+            admin_backlog: List::new(),
+            export: drive.map(|drive| drive.export),
+            credits: directory.config().credits,
+            controllers: Controllers::new(queues),
+            tenants: vec![Tenant::default(); shares],
+            directory,
+            address: [b' '; 256],
+            notices: heapless::Deque::new(),
+        }
+    }
+
+    /// Sets the time that all calls from now on go by.
+    #[inline]
+    pub fn set_time(&mut self, now: Instant) {
+        self.now = now;
+    }
+
+    /// Sets the address that discovery entries give.
+    pub fn advertise(&mut self, address: &str) {
+        self.address = text::padded(address.as_bytes(), b' ');
+    }
+
+    /// The oldest notice not yet taken. Past a few, new ones are dropped.
+    #[inline]
+    pub fn next_notice(&mut self) -> Option<Notice> {
+        self.notices.pop_front()
+    }
+
+    /// How many small and large buffers are free.
+    pub fn free_buffers(&self) -> [usize; 2] {
+        self.pools.each_ref().map(Pool::free)
+    }
+
+    /// Takes a command whose capsule has `in_capsule` bytes of data. If it returns a request, those
+    /// bytes belong in its [`buffer`](Self::buffer); otherwise the transport discards them.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        id: QueueId,
+        command: &Command,
+        in_capsule: u32,
+    ) -> Result<Option<RequestId>, Overrun> {
+        let queue = &mut self.queues[id];
+        if queue.outstanding == QUEUE_DEPTH {
+            return Err(Overrun);
+        }
+        queue.outstanding += 1;
+        queue.heard = true;
+        queue.head = if queue.head == queue.last_entry { 0 } else { queue.head + 1 };
+        let role = queue.role;
+        let request = self.requests.insert(Request {
+            command: Command::default(),
+            buffer: None,
+            result: 0,
+            io: Io {
+                tenant: queue.tenant,
+                kind: Kind::Admin,
+                bytes: 0,
+                priority: Priority::Normal,
+            },
+            len: 0,
+            queue: id,
+            cid: command.cid,
+            status: Status::SUCCESS,
+            stage: Stage::NeedsBuffer,
+            flow: Flow::None,
+            job: Job::Admin,
+            source: Source::Private,
+            links: [Link::default(); 2],
+        });
+        queue.live.push_back(&mut self.requests.all, request.0);
+
+        let plan = match role {
+            _ if command.flags & Command::FUSED != 0 => Err(Status::INVALID_FIELD),
+            Role::Io(_) if command.opcode != fabrics::OPCODE => {
+                self.plan_io(request, command, in_capsule)
+            }
+            _ => self.plan_admin(request, command, in_capsule),
+        };
+        match plan {
+            Ok(Plan { job, flow, len, source }) => {
+                let entry = &mut self.requests[request];
+                (entry.job, entry.flow, entry.len, entry.source) = (job, flow, len, source);
+                if flow == Flow::None {
+                    self.start(request)
+                } else {
+                    self.acquire(request)
+                }
+                Ok((flow == Flow::InCapsule).then_some(request))
+            }
+            Err(status) => {
+                self.finish(request, status);
+                Ok(None)
+            }
+        }
+    }
+
+    /// Where a request's data goes. Until there is room it is `None`, and the queue is signalled
+    /// when that changes.
+    #[inline]
+    pub fn buffer(&mut self, id: RequestId) -> Option<&mut [u8]> {
+        self.requests[id].buffer.as_deref_mut()
+    }
+
+    /// The next request on this queue whose data is to be fetched.
+    #[inline]
+    pub fn next_wanted(&mut self, queue: QueueId) -> Option<Wanted> {
+        let id = RequestId(self.queues[queue].needs_data.pop_front(&mut self.requests.all)?);
+        let request = &mut self.requests[id];
+        request.stage = Stage::Receiving;
+        Some(Wanted { id, cid: request.cid, len: request.len })
+    }
+
+    /// All of a request's data is in its buffer. Unless it is `intact`, the request fails.
+    #[inline]
+    pub fn data_arrived(&mut self, id: RequestId, intact: bool) {
+        self.queues[self.requests[id].queue].inbound -= 1;
+        if intact { self.start(id) } else { self.finish(id, Status::TRANSIENT_TRANSPORT) }
+    }
+
+    /// Whether a queue has a reply to send or data to ask for.
+    #[inline]
+    pub fn has_output(&self, queue: QueueId) -> bool {
+        let queue = &self.queues[queue];
+        !queue.replies.is_empty() || !queue.needs_data.is_empty()
+    }
+
+    /// A queue's oldest reply. It stays the oldest until it is [retired](Self::retire).
+    #[inline]
+    pub fn reply(&self, queue: QueueId) -> Option<Reply<'_>> {
+        let queue = &self.queues[queue];
+        let request = &self.requests[RequestId(queue.replies.front()?)];
+        let data = match &request.buffer {
+            Some(buffer) if request.flow == Flow::ToHost && request.status.is_ok() => {
+                &buffer[..request.len as usize]
+            }
+            _ => &[],
+        };
+        let completion = Completion {
+            result: request.result,
+            sq_head: queue.head,
+            sq_id: queue.qid,
+            cid: request.cid,
+            status_phase: request.status.to_field(),
+        };
+        Some(Reply { data, completion })
+    }
+
+    /// The transport has no more need of a queue's oldest reply.
+    #[inline]
+    pub fn retire(&mut self, queue: QueueId) {
+        let queue = &mut self.queues[queue];
+        queue.progressed = true;
+        if let Some(index) = queue.replies.pop_front(&mut self.requests.all) {
+            self.remove(RequestId(index));
+        }
+    }
+
+    /// Runs a request that has all it needs.
+    #[inline]
+    pub(crate) fn start(&mut self, id: RequestId) {
+        match self.requests[id].job {
+            Job::Forward | Job::Smart { .. } => self.schedule(id),
+            Job::Admin => self.run_admin(id),
+            Job::Deallocate => self.deallocate(id),
+            Job::FlushAll { .. } => self.flush_next(id, Status::SUCCESS),
+        }
+    }
+
+    /// Queues a request's reply. It must be waiting nowhere.
+    #[inline]
+    pub(crate) fn finish(&mut self, id: RequestId, status: Status) {
+        let request = &mut self.requests[id];
+        (request.status, request.stage) = (status, Stage::Done);
+        let queue = request.queue;
+        self.queues[queue].replies.push_back(&mut self.requests.all, id.0);
+        self.queues.signal(queue);
+    }
+
+    pub(crate) fn notify(&mut self, notice: Notice) {
+        let _ = self.notices.push_back(notice);
+    }
+}
+
+/// Checks the descriptor of a command that moves `len` bytes to the host.
+#[inline]
+pub(crate) fn to_host(command: &Command, in_capsule: u32, len: u32) -> Result<Flow, Status> {
+    let sgl = command.sgl();
+    if sgl.kind != Sgl::TRANSPORT {
+        return Err(Status::SGL_TYPE);
+    }
+    if sgl.len != len || in_capsule != 0 {
+        return Err(Status::SGL_LENGTH);
+    }
+    Ok(Flow::ToHost)
+}
+
+/// Checks the descriptor of a command that moves `len` bytes from the host.
+#[inline]
+pub(crate) fn from_host(command: &Command, in_capsule: u32, len: u32) -> Result<Flow, Status> {
+    let sgl = command.sgl();
+    match sgl.kind {
+        Sgl::IN_CAPSULE if sgl.address != 0 => Err(Status::SGL_OFFSET),
+        Sgl::IN_CAPSULE if sgl.len == len && in_capsule == len && len <= SMALL_BUFFER => {
+            Ok(Flow::InCapsule)
+        }
+        Sgl::TRANSPORT if sgl.len == len && in_capsule == 0 => Ok(Flow::OnRequest),
+        Sgl::IN_CAPSULE | Sgl::TRANSPORT => Err(Status::SGL_LENGTH),
+        _ => Err(Status::SGL_TYPE),
+    }
+}
+
+/// Checks the descriptor of a command that moves nothing.
+pub(crate) fn no_data(command: &Command, in_capsule: u32, job: Job) -> Result<Plan, Status> {
+    if command.sgl().len != 0 || in_capsule != 0 {
+        return Err(Status::SGL_LENGTH);
+    }
+    Ok(Plan { job, flow: Flow::None, len: 0, source: Source::Private })
+}
