@@ -19,9 +19,10 @@ pub fn stop(message: impl Display) -> ! {
 }
 
 fn stop_with(message: &dyn Display) -> ! {
+    let first = STOPPING.compare_exchange(NOBODY, cpu::current(), Relaxed, Relaxed);
     // SAFETY: this function does not return.
     unsafe { console::abandon() };
-    match STOPPING.compare_exchange(NOBODY, cpu::current(), Relaxed, Relaxed) {
+    match first {
         Ok(_) => {
             console::line(message);
             console::flush();

@@ -4,6 +4,7 @@
 //
 // A short run is covered from both ends by pieces that may overlap, which needs no loop. A long one
 // stores at multiples of 16 bytes, since the A72 is slow at stores that cross such a boundary.
+// LD1 and ST1 of four registers move 64 bytes, twice as much as LDP and STP.
 
 .section .text.memcpy, "ax"
 .balign 64

@@ -69,9 +69,9 @@ impl Buffer {
         };
         work(black_box(&mut self.0));
         let bytes = black_box(&self.0);
-        for at in to.start - MARGIN..to.end + MARGIN {
+        for (at, &byte) in (to.start - MARGIN..to.end + MARGIN).zip(&bytes[to.start - MARGIN..]) {
             let wanted = if to.contains(&at) { expected(at - to.start) } else { !pattern(at) };
-            assert!(bytes[at] == wanted, "{name} to {to:?} is wrong at {at}");
+            assert!(byte == wanted, "{name} to {to:?} is wrong at {at}");
         }
     }
 }
