@@ -99,28 +99,23 @@ impl Ingress {
         self.tenants[index as usize].place = Place::Line(line);
     }
 
-    /// Sets aside a tenant that is in no list until its caps allow another IO.
-    pub fn cap(&mut self, index: u32, now: Instant) {
+    /// Sets aside a tenant that is in no list. It may come back early, and is then checked again.
+    pub fn cap(&mut self, index: u32, until: Instant, now: Instant) {
         if self.capped.next_clock().is_none() {
             self.capped.clock = now.nanos();
         }
-        let ready_at = self.tenants[index as usize].caps.ready_at();
-        let round = self.capped.file(&mut self.tenants, index, ready_at.nanos());
+        let round = self.capped.file(&mut self.tenants, index, until.nanos());
         self.tenants[index as usize].place = Place::Capped(round);
         self.chores_at = self.chores_at.min(self.uncap_at());
     }
 
-    /// Takes out a capped tenant whose time has come.
+    /// Takes out a capped tenant whose time may have come.
     pub fn uncap(&mut self, now: Instant) -> Option<u32> {
-        while self.uncap_at() <= now {
-            self.capped.advance()?;
-            let index = self.capped.pop(&mut self.tenants)?;
-            if self.tenants[index as usize].caps.ready_at() <= now {
-                return Some(index);
-            }
-            self.cap(index, now);
+        if self.uncap_at() > now {
+            return None;
         }
-        None
+        self.capped.advance()?;
+        self.capped.pop(&mut self.tenants)
     }
 
     /// When the first capped tenant may be ready.

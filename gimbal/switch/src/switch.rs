@@ -35,11 +35,11 @@ impl Switch {
     pub fn new(settings: &Settings, limits: Limits, now: Instant) -> Self {
         let defaults = PaperConstants::default();
         let constants = if settings.paper.check().is_ok() { &settings.paper } else { &defaults };
-        let mut ingress = Ingress::new(limits, constants.slot_bytes.into());
+        let ingress = Ingress::new(limits, constants.slot_bytes.into());
         let discipline = match settings.scheduler {
             Scheduler::Off => Discipline::Off(List::new()),
             Scheduler::Paper => Discipline::Paper(Paper::new(constants, limits, now)),
-            Scheduler::Adaptive => Discipline::Adaptive(Adaptive::new(&mut ingress, limits, now)),
+            Scheduler::Adaptive => Discipline::Adaptive(Adaptive::new(now)),
         };
         let drive_depth = limits.drive_depth.max(1).into();
         Self { ingress, discipline, rescue: Rescue::default(), drive_depth }
@@ -52,7 +52,7 @@ impl Switch {
         state.share.set(&policy);
         if let Place::Capped(_) = state.place {
             self.ingress.withdraw(tenant.0.into());
-            self.resume(tenant.0.into(), false, Instant::ZERO);
+            self.resume(tenant.0.into());
         }
     }
 
@@ -82,16 +82,20 @@ impl Switch {
         let was_idle = tenant.is_idle();
         tenant.queues.push(entries, id.0);
         if tenant.place == Place::Empty {
-            self.resume(io.tenant.0.into(), was_idle, now);
+            let (ingress, index) = (&mut self.ingress, io.tenant.0.into());
+            match &mut self.discipline {
+                Discipline::Adaptive(adaptive) => adaptive.arrive(ingress, index, now),
+                Discipline::Paper(paper) => paper.resume(ingress, index, was_idle),
+                Discipline::Off(_) => {}
+            }
         }
     }
 
-    /// Hands the scheduler a tenant that has something queued and is in no list.
-    #[inline]
-    fn resume(&mut self, index: u32, was_idle: bool, now: Instant) {
+    /// Hands the scheduler back a tenant that was capped.
+    fn resume(&mut self, index: u32) {
         match &mut self.discipline {
-            Discipline::Adaptive(adaptive) => adaptive.resume(&mut self.ingress, index, now),
-            Discipline::Paper(paper) => paper.resume(&mut self.ingress, index, was_idle),
+            Discipline::Adaptive(adaptive) => adaptive.resume(&mut self.ingress, index),
+            Discipline::Paper(paper) => paper.resume(&mut self.ingress, index, false),
             Discipline::Off(_) => {}
         }
     }
@@ -132,7 +136,7 @@ impl Switch {
     #[cold]
     fn do_chores(&mut self, now: Instant) -> Option<u32> {
         while let Some(index) = self.ingress.uncap(now) {
-            self.resume(index, false, now);
+            self.resume(index);
         }
         let rescued = self.rescue.next(&mut self.ingress, now);
         self.ingress.chores_at = self.ingress.uncap_at().min(self.rescue.due_at());
@@ -200,9 +204,8 @@ impl Switch {
             return Instant::NEVER;
         }
         self.ingress.uncap_at().min(match &self.discipline {
-            Discipline::Adaptive(adaptive) => adaptive.wake_at(&self.ingress),
             Discipline::Paper(paper) => paper.wake_at(),
-            Discipline::Off(_) => Instant::NEVER,
+            Discipline::Adaptive(_) | Discipline::Off(_) => Instant::NEVER,
         })
     }
 

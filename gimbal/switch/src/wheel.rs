@@ -48,6 +48,14 @@ impl Wheel {
         Round(round as u8)
     }
 
+    /// Doubles the quantum if `due` lies beyond the ring, so that nobody comes up early for long.
+    #[inline]
+    pub fn widen_for(&mut self, due: u64) {
+        if self.until(due) / i64::from(ROUNDS) >= self.quantum.cast_signed() {
+            self.quantum *= 2;
+        }
+    }
+
     /// Puts `index` first in the current round.
     #[inline]
     pub fn file_first<T: Linked>(&mut self, items: &mut [T], index: u32) -> Round {

@@ -87,14 +87,15 @@ impl Paper {
         let (writes, bytes) = (io.writes(), io.charged_bytes());
         let weighted = if writes { self.write_cost.weigh(bytes) } else { bytes };
         let due = tenant.served.wrapping_add(weighted.into());
+        let ready_at = tenant.caps.ready_at();
         let in_line = tenant.place == Place::Line(writes);
 
         if !self.slots.has_room(&tenant.slots, ingress.busy) {
             ingress.withdraw(index);
             ingress.tenants[index as usize].place = Place::Deferred;
-        } else if tenant.caps.ready_at() > now {
+        } else if ready_at > now {
             ingress.withdraw(index);
-            ingress.cap(index, now);
+            ingress.cap(index, ready_at, now);
         } else if ingress.rounds.until(due) > 0 {
             ingress.withdraw(index);
             ingress.activate(index, due);

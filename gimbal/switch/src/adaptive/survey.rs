@@ -1,0 +1,196 @@
+//! Finds out what each kind of tenant could get from the whole drive, by letting it have the drive.
+//!
+//! A mix does not reveal this: small reads are limited by the controller, large ones by the link and
+//! writes by garbage collection, and these overlap. So when tenants contend, each kind in turn is
+//! served nearly alone for a moment, through a wide window. No IO is made up.
+
+use gimbal_base::{Instant, Span};
+
+use super::meter::{Period, Tally};
+use super::prices::{Prices, SHAPES, SIZES, Shape};
+
+/// Taken as the most that a write buffer hides, in pages: 12 MiB.
+const BUFFER_PAGES: u64 = 3072;
+/// The longest wait for that buffer to fill or drain.
+const LONGEST_SETTLING: Span = Span::from_millis(400);
+/// Reads are measured over this many IOs and latencies, within the two times. Writes take the
+/// longer, because garbage collection comes in waves.
+const READS: (u64, u64) = (1000, 8);
+const MEASURING: (Span, Span) = (Span::from_millis(24), Span::from_millis(250));
+/// A kind of tenant is present for this long after it was last served.
+const PRESENCE: Span = Span::from_millis(200);
+/// A measurement is repeated after this many times as long as it took: at the soonest, and anyway.
+const REST: (u64, u64) = (32, 400);
+/// Passes over the measurements, each of which has a little of the other kinds in it.
+const SWEEPS: usize = 3;
+
+/// What a survey asks of the window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Nothing.
+    Resting,
+    /// To be narrow: deep queues of reads would keep the drive from emptying its write buffer.
+    Draining,
+    /// To be wide, so that the drive shows all that it can do.
+    Measuring,
+}
+
+/// One measurement in progress.
+#[derive(Debug)]
+struct Trial {
+    subject: Shape,
+    /// Whether the window is widened and others are held back for it. A lone tenant needs neither.
+    staged: bool,
+    began: Instant,
+    /// Pages written while it settled.
+    written: u64,
+    /// Whether it waits for the write buffer to empty.
+    draining: bool,
+    /// When measuring begins and ends, once it has settled.
+    span: Option<(Instant, Instant)>,
+    measured: Period,
+}
+
+/// What is known of one kind of tenant.
+#[derive(Debug, Default)]
+struct Finding {
+    present_until: Instant,
+    measured: Option<Period>,
+    rested_at: Instant,
+    stale_at: Instant,
+}
+
+#[derive(Debug, Default)]
+pub struct Survey {
+    trial: Option<Trial>,
+    findings: [Finding; SHAPES],
+    /// When the drive last did more than a trickle of writes.
+    wrote_at: Option<Instant>,
+}
+
+impl Survey {
+    /// The kind of tenant for which others are held back.
+    pub fn subject(&self) -> Option<(Shape, Phase)> {
+        let trial = self.trial.as_ref().filter(|trial| trial.staged)?;
+        Some((trial.subject, if trial.draining { Phase::Draining } else { Phase::Measuring }))
+    }
+
+    /// Whether recent writes may still be in the drive's buffer. Reads slow its draining.
+    fn is_draining(&self, prices: &Prices, now: Instant) -> bool {
+        let drain = (2.0 * prices.per_written_page() * BUFFER_PAGES as f32) as u64;
+        self.wrote_at.is_some_and(|wrote_at| (now - wrote_at).nanos() < drain)
+    }
+
+    /// Has every price measured again as soon as it has rested.
+    pub fn doubt(&mut self) {
+        self.findings.iter_mut().for_each(|finding| finding.stale_at = finding.rested_at);
+    }
+
+    /// Takes in a period in which heavy tenants of the `kinds` given as bits were served, and tells
+    /// whether prices have changed.
+    pub fn observe(
+        &mut self,
+        period: &Period,
+        kinds: u16,
+        alone: bool,
+        prices: &mut Prices,
+        now: Instant,
+    ) -> bool {
+        for shape in Shape::all().filter(|shape| kinds & shape.bit() != 0) {
+            self.findings[shape.index()].present_until = now + PRESENCE;
+        }
+        if period.write_share() > 0.125 {
+            self.wrote_at = Some(now);
+        }
+        let draining = self.is_draining(prices, now);
+        // A subject that leaves the drive mostly idle is not worth holding the others back for.
+        let busy = period.idle + period.idle < period.length;
+        let Some(trial) = self.trial.as_mut().filter(|trial| {
+            let served = kinds & trial.subject.bit() != 0;
+            let present = now < self.findings[trial.subject.index()].present_until;
+            (served || present && busy) && (trial.staged || alone)
+        }) else {
+            self.trial = self.next_trial(period, alone, prices, now);
+            return false;
+        };
+
+        let Some((from, to)) = trial.span else {
+            trial.settle(period, draining, now);
+            return false;
+        };
+        // Weights that taper to both ends keep a wave of garbage collection at either from counting.
+        let middle = Instant::from_nanos(now.nanos() - period.length.nanos() / 2);
+        let weight = 1 + (middle - from).min(to - middle).nanos() * 64 / (to - from).nanos().max(1);
+        trial.measured.add(period, weight);
+        if now < to {
+            return false;
+        }
+        let took = (now - trial.began).min(LONGEST_SETTLING + MEASURING.1).nanos();
+        let finding = &mut self.findings[trial.subject.index()];
+        finding.measured = Some(core::mem::take(&mut trial.measured));
+        finding.rested_at = now + Span::from_nanos(took * REST.0);
+        finding.stale_at = now + Span::from_nanos(took * REST.1);
+        let (subject, staged) = (trial.subject, trial.staged);
+        self.fit(subject, staged, prices, now);
+        self.trial = self.next_trial(period, alone, prices, now);
+        true
+    }
+
+    fn next_trial(
+        &self,
+        period: &Period,
+        alone: bool,
+        prices: &Prices,
+        now: Instant,
+    ) -> Option<Trial> {
+        let wanted = |shape: &Shape| {
+            let finding = &self.findings[shape.index()];
+            now < finding.present_until && (alone || finding.stale_at <= now)
+        };
+        // Writes go first: their price says how long the buffer takes to drain before reads.
+        let subject = Shape::all().filter(wanted).last()?;
+        let contended = period.is_contended() || self.trial.is_some();
+        (alone || contended).then(|| Trial {
+            subject,
+            staged: !alone,
+            began: now,
+            written: 0,
+            draining: !subject.writes() && self.is_draining(prices, now),
+            span: None,
+            measured: Period::default(),
+        })
+    }
+
+    /// Fits prices to the subject's measurement, and to those of the kinds that were held for it.
+    fn fit(&self, subject: Shape, staged: bool, prices: &mut Prices, now: Instant) {
+        let others = Shape::all().filter(|&shape| {
+            staged && shape != subject && now < self.findings[shape.index()].rested_at
+        });
+        let sweeps = (0..SWEEPS).flat_map(|_| others.clone().chain([subject]));
+        let all = [subject].into_iter().chain(sweeps.filter(|_| staged));
+        prices.learn(all.filter_map(|shape| self.findings[shape.index()].measured.as_ref()));
+    }
+}
+
+impl Trial {
+    /// Waits for the write buffer to be full, for writes, or empty, for reads.
+    fn settle(&mut self, period: &Period, draining: bool, now: Instant) {
+        let in_time = now - self.began < LONGEST_SETTLING;
+        if self.draining {
+            // The period after this one lets the wide window fill.
+            self.draining = draining && in_time;
+            return;
+        }
+        self.written += Tally::sum(&period.shapes[SIZES..]).pages;
+        let (steady, length) = if self.subject.writes() {
+            (self.written >= BUFFER_PAGES, MEASURING.1)
+        } else {
+            let by_count = period.length.nanos().saturating_mul(READS.0) / period.total.ios;
+            let by_latency = period.total.mean_latency().nanos().saturating_mul(READS.1);
+            (true, Span::from_nanos(by_count.max(by_latency)).clamp(MEASURING.0, MEASURING.1))
+        };
+        if steady || !in_time {
+            self.span = Some((now, now + length));
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! How much work may be at the drive. Work is counted in nanoseconds at learned prices, so the
+//! window is also about the latency that it causes.
+//!
+//! Among several tenants it is a few times the drive's unloaded latency: enough to keep the drive
+//! full, while the rest of the queue stays in the switch, where it can be reordered. If that leaves
+//! the drive short of what a survey saw it do, feedback widens it.
+
+use gimbal_base::Span;
+
+use super::{meter::Period, survey::Phase};
+
+/// The window of a lone tenant, which only a newcomer's first IO has to wait for.
+const ALONE: f32 = 50e6;
+/// The widest window among several tenants, unless the drive's own latency calls for more.
+const WIDEST: f32 = 16e6;
+/// In unloaded latencies: the narrowest window beside ordinary and latency-sensitive tenants, and the
+/// most that a survey takes beside the latter.
+const ORDINARY: f32 = 8.0;
+const SENSITIVE: f32 = 4.0;
+const SURVEY: f32 = 32.0;
+/// The share of the drive's capacity below which the window widens. It is lower while some tenant
+/// is left short of its own share, since a wider window would take more from that tenant.
+const AIM: f32 = 0.975;
+const AIM_WHEN_PINCHED: f32 = 0.94;
+/// Reads and writes get in each other's way, so this much less is expected of an even mix.
+const INTERFERENCE: f32 = 0.1;
+/// The time in which a shortfall of the whole capacity would widen the window e-fold.
+const RESPONSE: f32 = 60e6;
+/// The most shortfall or excess that counts, so that a stall does not throw the window open.
+const MOST_ERROR: f32 = 0.25;
+/// The times over which the pace is averaged: for control, and the two whose difference is drift.
+const HORIZONS: [f32; 3] = [64e6, 500e6, 8e9];
+const DRIFT: f32 = 1.25;
+
+/// Who uses the drive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Company {
+    Alone,
+    Ordinary,
+    Sensitive,
+}
+
+impl Company {
+    fn narrowest(self) -> f32 {
+        if self == Self::Sensitive { SENSITIVE } else { ORDINARY }
+    }
+}
+
+/// What the window is set by, besides the drive.
+#[derive(Clone, Copy, Debug)]
+pub struct Setting {
+    pub company: Company,
+    pub phase: Phase,
+    /// Whether some tenant has lately been left short of its share.
+    pub pinched: bool,
+}
+
+#[derive(Debug)]
+pub struct Window {
+    /// The pace of a full drive: 1 for one kind of tenant, once its price is right.
+    capacity: f32,
+    /// The unloaded latency of the present mix.
+    unloaded: f32,
+    /// How far feedback has widened the window.
+    widening: f32,
+    paces: [f32; 3],
+    /// The time that those averages have seen.
+    age: f32,
+}
+
+impl Window {
+    /// Starts at a few dozen IOs, in case the drive is slow.
+    pub fn new() -> Self {
+        Self { capacity: 0.05, unloaded: WIDEST, widening: 1.0, paces: [0.0; 3], age: 0.0 }
+    }
+
+    /// The latency above which the drive counts as congested.
+    pub fn threshold(&self, Setting { company, phase, .. }: Setting) -> f32 {
+        let latencies = match (company, phase) {
+            (Company::Alone, _) => return self.widest().max(ALONE),
+            (Company::Ordinary, Phase::Measuring) => return self.widest(),
+            (Company::Sensitive, Phase::Measuring) => SURVEY,
+            (_, Phase::Draining) => SENSITIVE,
+            (_, Phase::Resting) => company.narrowest(),
+        };
+        self.widest().min(latencies * self.unloaded * self.widening)
+    }
+
+    fn widest(&self) -> f32 {
+        WIDEST.max(self.unloaded * 2.0)
+    }
+
+    pub fn limit(&self, setting: Setting) -> u64 {
+        (self.threshold(setting) * self.capacity) as u64
+    }
+
+    /// Takes in a period, and tells whether the drive or the mix has changed since prices were set.
+    pub fn observe(&mut self, period: &Period, setting: Setting) -> bool {
+        let Setting { company, phase, pinched } = setting;
+        let length = period.length.min(Span::from_millis(100)).nanos() as f32;
+        let (pace, fullness) = (period.pace(), period.fullness());
+        let unloaded = period.unloaded_latency().min(ALONE);
+        let weight = if unloaded * 4.0 < self.unloaded { 1.0 } else { weight(length, HORIZONS[0]) };
+        self.unloaded += (unloaded - self.unloaded) * weight;
+
+        // A narrow window can itself hold the pace down, so it cannot show that capacity has fallen.
+        let wide = phase == Phase::Measuring || self.threshold(setting) >= self.widest();
+        let floor = if wide { 0.0 } else { self.capacity.min(1.0) };
+        let capacity = self.capacity.min(pace / fullness).max(pace).max(floor);
+        let far = capacity > self.capacity * 4.0 || capacity * 8.0 < self.capacity;
+        let weight = if far { 0.5 } else { self::weight(length, HORIZONS[0]) };
+        self.capacity = (self.capacity + (capacity - self.capacity) * weight).clamp(1e-6, 1e6);
+
+        if phase != Phase::Resting || !period.is_contended() {
+            return false;
+        }
+        self.age += length;
+        for (average, horizon) in self.paces.iter_mut().zip(HORIZONS) {
+            *average += (pace - *average) * self::weight(length, horizon.min(self.age - length));
+        }
+        let [pace, lately, usually] = self.paces;
+        if company != Company::Alone {
+            let writes = period.write_share();
+            let expected = 1.0 - INTERFERENCE * 2.0 * writes.min(1.0 - writes);
+            let error = if pinched { AIM_WHEN_PINCHED } else { AIM } * expected
+                - pace / self.capacity.min(1.0);
+            let factor = 1.0 + error.clamp(-MOST_ERROR, MOST_ERROR) * length / RESPONSE;
+            let most = self.widest() / (company.narrowest() * self.unloaded.max(1.0));
+            self.widening = (self.widening * factor).min(most * 1.01).max(1.0);
+        }
+        lately > usually * DRIFT || usually > lately * DRIFT
+    }
+
+    /// Starts again from prices that a full drive has just confirmed.
+    pub fn reprice(&mut self) {
+        (self.capacity, self.age) = (1.0, 0.0);
+    }
+}
+
+/// The weight of a sample of this length in an average over `horizon`.
+fn weight(length: f32, horizon: f32) -> f32 {
+    length / (length + horizon)
+}
