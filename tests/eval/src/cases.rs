@@ -62,17 +62,22 @@ pub fn weighted(lab: &Lab) -> Vec<Case> {
     ]
 }
 
-/// A latency-sensitive reader that asks for 2% of the drive's 4 KiB read rate.
-pub fn light(lab: &Lab, state: Condition) -> Group {
-    let iops = 0.02 * lab.standalone_iops(Workload::SMALL_READ, state);
-    Group::new(1, Workload::SMALL_READ).arriving(iops).sensitive()
+/// Open-loop tenants that together ask for a percentage of their workload's standalone rate.
+fn offering(lab: &Lab, tenants: u16, workload: Workload, state: Condition, percent: f64) -> Group {
+    let iops = lab.standalone_iops(workload, state) * percent / 100.0;
+    Group::new(tenants, workload).arriving(iops / f64::from(tenants))
 }
 
-/// That reader, the first group, beside sixteen heavy tenants.
+fn light(lab: &Lab, state: Condition, percent: f64) -> Group {
+    offering(lab, 1, Workload::SMALL_READ, state, percent).sensitive()
+}
+
+/// A latency-sensitive reader, the first group, that asks for 2% of the drive's 4 KiB read rate
+/// beside sixteen heavy tenants.
 pub fn light_reader(lab: &Lab) -> Vec<Case> {
     let beside = |state, heavy: &[Workload]| {
         let heavy = heavy.iter().map(|&workload| Group::new(16 / heavy.len() as u16, workload));
-        lab.scenario(state, [light(lab, state)].into_iter().chain(heavy))
+        lab.scenario(state, [light(lab, state, 2.0)].into_iter().chain(heavy))
     };
     vec![
         ("beside-read-4k", beside(Fragmented, &[Workload::SMALL_READ])),
@@ -95,10 +100,33 @@ pub fn flips(lab: &Lab) -> Vec<Case> {
 }
 
 /// A modest tenant, and then one of depth 1, beside one of depth 192.
-pub fn bullied(lab: &Lab) -> Vec<Case> {
+fn bullied(lab: &Lab) -> Vec<Case> {
     let reader = |depth| Group::new(1, Workload::SMALL_READ).depth(depth);
     let beside = |depth| lab.scenario(Fragmented, [reader(depth), reader(192)]);
     vec![("8-beside-192", beside(8)), ("1-beside-192", beside(1))]
+}
+
+/// Eight readers and eight writers in open loops, offering these percentages of the drive.
+pub fn loaded(lab: &Lab, reads: f64, writes: f64) -> Scenario {
+    let loads = [(Workload::SMALL_READ, reads), (Workload::SMALL_WRITE, writes)];
+    lab.scenario(
+        Fragmented,
+        loads.map(|(workload, load)| offering(lab, 8, workload, Fragmented, load)),
+    )
+}
+
+/// Heavy readers beside one so light that it stays under its share among 256.
+pub fn crowd(lab: &Lab, tenants: u16) -> Scenario {
+    let heavy = Group::new(tenants, Workload::SMALL_READ).depth(128);
+    lab.scenario(Fragmented, [light(lab, Fragmented, 0.2), heavy])
+}
+
+fn extremes(lab: &Lab) -> Vec<Case> {
+    vec![
+        ("load-80", loaded(lab, 40.0, 40.0)),
+        ("write-overload", loaded(lab, 20.0, 125.0)),
+        ("crowd-256", crowd(lab, 256)),
+    ]
 }
 
 /// Any case above.
@@ -106,7 +134,7 @@ pub fn bullied(lab: &Lab) -> Vec<Case> {
 /// # Errors
 /// If none has this name.
 pub fn named(lab: &Lab, name: &str) -> anyhow::Result<Scenario> {
-    let families = [identical, mixes, weighted, light_reader, flips, bullied];
+    let families = [identical, mixes, weighted, light_reader, flips, bullied, extremes];
     let all: Vec<_> = families.iter().flat_map(|family| family(lab)).collect();
     let names = all.iter().map(|case| case.0).collect::<Vec<_>>().join(", ");
     let found = all.into_iter().find(|case| case.0 == name);

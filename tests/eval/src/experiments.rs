@@ -5,7 +5,7 @@ use gimbal_flash::Condition::Fragmented;
 
 use crate::cases::{self, Case};
 use crate::contender::Contender;
-use crate::lab::{Lab, REPORTING_SEEDS, highest, lowest};
+use crate::lab::{Lab, REPORTING_SEEDS, highest, lowest, mean};
 use crate::plot::{Figure, Panel, Unit};
 use crate::scenario::{Group, Scenario, Workload};
 use crate::sim::{Outcome, seconds};
@@ -70,9 +70,7 @@ impl Curve<'_> {
 }
 
 fn f_util(group: usize) -> impl Fn(&Lab, &Scenario, &Outcome) -> f64 {
-    move |lab, scenario, outcome| {
-        crate::lab::mean(lab.f_utils(scenario, outcome).swap_remove(group))
-    }
+    move |lab, scenario, outcome| mean(lab.f_utils(scenario, outcome).swap_remove(group))
 }
 
 fn first_tail(_: &Lab, _: &Scenario, outcome: &Outcome) -> f64 {
@@ -124,24 +122,19 @@ fn types(labs: &[Lab]) -> Figure {
 
 fn load(labs: &[Lab]) -> Figure {
     let lab = &labs[0];
-    let offering = |workload, percent: u32| {
-        let iops = lab.standalone_iops(workload, Fragmented) * f64::from(percent) / 100.0;
-        Group::new(8, workload).arriving(iops / 8.0)
-    };
-    let point = |label: u32, reads, writes| {
-        let groups =
-            [offering(Workload::SMALL_READ, reads), offering(Workload::SMALL_WRITE, writes)];
-        (format!("{label}%"), lab.scenario(Fragmented, groups))
-    };
+    let point =
+        |label: f64, reads, writes| (format!("{label}%"), cases::loaded(lab, reads, writes));
     let both = Curve {
         lab,
         axis: "Load, half of it reads and half writes",
-        points: [20, 40, 60, 80, 100].map(|load| point(load, load / 2, load / 2)).into(),
+        points: [20.0, 40.0, 60.0, 80.0, 100.0, 120.0]
+            .map(|load| point(load, load / 2.0, load / 2.0))
+            .into(),
     };
     let writes = Curve {
         lab,
         axis: "The writers' load",
-        points: [25, 50, 75, 100, 125].map(|load| point(load, 20, load)).into(),
+        points: [25.0, 50.0, 75.0, 100.0, 125.0].map(|load| point(load, 20.0, load)).into(),
     };
     let panels = [
         both.panel("p99 of reads", Unit::Micros, &first_tail),
@@ -191,12 +184,9 @@ fn churn(labs: &[Lab]) -> Figure {
 
 fn tenants(labs: &[Lab]) -> Figure {
     let lab = &labs[0];
-    let point = |count: u16| {
-        let groups =
-            [cases::light(lab, Fragmented), Group::new(count, Workload::SMALL_READ).depth(128)];
-        (count.to_string(), lab.scenario(Fragmented, groups))
-    };
-    let curve = Curve { lab, axis: "Heavy tenants", points: [1, 4, 16, 64, 256].map(point).into() };
+    let point = |count: u16| (count.to_string(), cases::crowd(lab, count));
+    let curve =
+        Curve { lab, axis: "Heavy tenants", points: [1, 2, 4, 16, 64, 256].map(point).into() };
     let spread = |rates: &[f64]| lowest(rates.iter().copied()) / highest(rates.iter().copied());
     let panels = [
         curve.panel("Throughput over the unscheduled drive's", Unit::Ratio, &Lab::utilisation),

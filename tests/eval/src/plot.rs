@@ -108,10 +108,15 @@ impl Figure {
 }
 
 impl Panel {
+    fn labelled(&self) -> impl Iterator<Item = (usize, &String)> {
+        let count = self.points.len();
+        self.points.iter().enumerate().step_by(if count > FEW { count / 10 } else { 1 })
+    }
+
     fn table(&self) -> Table {
         let names = self.series.iter().map(|series| series.0.title());
         let mut table = Table::new([self.axis.unwrap_or("")].into_iter().chain(names));
-        for (index, point) in self.points.iter().enumerate() {
+        for (index, point) in self.labelled() {
             let cells = self.series.iter().map(|series| self.unit.show(series.1[index]));
             table.row([point.clone()].into_iter().chain(cells));
         }
@@ -162,13 +167,10 @@ impl Panel {
             .label_style((FONT, 15))
             .draw()?;
         let centred = |size, v| TextStyle::from((FONT, size)).pos(Pos::new(HPos::Center, v));
-        let every = if count > FEW { count / 10 } else { 1 };
-        chart.draw_series(self.points.iter().enumerate().step_by(every).map(
-            |(index, point)| {
-                EmptyElement::at((index as f64, heights.start))
-                    + Text::new(point.clone(), (0, 8), centred(15, VPos::Top))
-            },
-        ))?;
+        chart.draw_series(self.labelled().map(|(index, point)| {
+            EmptyElement::at((index as f64, heights.start))
+                + Text::new(point.clone(), (0, 8), centred(15, VPos::Top))
+        }))?;
         let width = 0.9 / self.series.len() as f64;
         for (place, (contender, values)) in self.series.iter().enumerate() {
             let at = |(index, &value)| {
@@ -186,7 +188,8 @@ impl Panel {
                 let corners = [(left, heights.start), (left + 0.92 * width, y)];
                 chart.draw_series([Rectangle::new(corners, colour.filled())])?;
                 let text = match self.unit {
-                    Unit::Micros if value < 1e4 => format!("{:.2}", value / 1e3),
+                    Unit::Micros if value < 1e3 => format!("{:.2}", value / 1e3),
+                    Unit::Micros if value < 1e4 => format!("{:.1}", value / 1e3),
                     Unit::Micros => format!("{:.0}", value / 1e3),
                     unit => unit.show(value),
                 };

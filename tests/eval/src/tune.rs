@@ -12,7 +12,7 @@ use crate::scenario::Workload;
 
 /// A step is kept only if it multiplies the score by this much.
 const WORTHWHILE: f64 = 1.005;
-/// The score is divided by the light reader's p99 to this power: halving it is worth 3.5%.
+/// The score is divided by the readers' p99 to this power: halving it is worth 3.5%.
 const TAIL_EXPONENT: f64 = 0.05;
 const PASSES: usize = 2;
 
@@ -69,8 +69,9 @@ fn score(lab: &Lab, contender: Contender, knobs: &Knobs) -> f64 {
         let outcome = contender.run(scenario, knobs, TUNING_SEED);
         (lab.utilisation(scenario, &outcome).min(1.0) * lab.fairness(scenario, &outcome)).ln()
     };
-    let tail = |case: &Case| contender.run(&case.1, knobs, TUNING_SEED).groups[0].p99_micros().ln();
-    let tail = mean(cases::light_reader(lab).iter().map(tail));
+    let tail = |scenario| contender.run(&scenario, knobs, TUNING_SEED).groups[0].p99_micros().ln();
+    let readers = cases::light_reader(lab).into_iter().map(|case| case.1);
+    let tail = mean(readers.chain([cases::loaded(lab, 30.0, 30.0)]).map(tail));
     (mean(shared.iter().map(sharing)) - TAIL_EXPONENT * tail).exp()
 }
 

@@ -46,6 +46,8 @@ pub struct Reflex {
     round: Span,
     last_round: Instant,
     first: usize,
+    /// What the last round left over, which this one may still spend.
+    spare: f64,
     /// IOs that have been paid for.
     ready: VecDeque<IoId>,
     queued: usize,
@@ -72,6 +74,7 @@ impl Reflex {
             round: Span::from_nanos((ROUND_TOKENS / rate * 1e9) as u64),
             last_round: Instant::ZERO,
             first: 0,
+            spare: 0.0,
             ready: VecDeque::new(),
             queued: 0,
         }
@@ -79,7 +82,7 @@ impl Reflex {
 
     fn run_round(&mut self, now: Instant) {
         let elapsed = seconds(now - std::mem::replace(&mut self.last_round, now));
-        let mut pool = 0.0;
+        let mut pool = self.spare;
         for tenant in &mut self.tenants {
             let Some(rate) = tenant.reserved else { continue };
             tenant.balance += rate * elapsed;
@@ -99,6 +102,7 @@ impl Reflex {
             pool = (tenant.balance - tenant.demand).max(0.0);
             tenant.balance -= pool;
         }
+        self.spare = pool.min(ROUND_TOKENS);
     }
 }
 
