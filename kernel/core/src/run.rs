@@ -1,0 +1,165 @@
+//! The loop that each core runs.
+
+use crate::control::Control;
+use crate::frame::Segment;
+use crate::port::Port;
+use crate::shared::Address;
+use crate::stack::Stack;
+use crate::{Layout, Platform};
+use alloc::{boxed::Box, vec::Vec};
+use core::{fmt::Write, net::Ipv4Addr};
+use gimbal_base::{Instant, Span};
+use gimbal_drivers::drive::DriveQueue;
+use gimbal_drivers::nic::{Incoming, NicQueue};
+
+/// Frames taken from the NIC, and from other cores, in one pass.
+const FRAME_BUDGET: usize = 64;
+/// The resolution of TCP's timers, and the longest that an acknowledgement waits for a reply.
+const TICK: Span = Span::from_millis(5);
+const SWEEP: Span = Span::from_secs(1);
+
+/// All that one processor owns.
+pub struct Core<N, D, P: Platform> {
+    pub(crate) platform: P,
+    pub(crate) layout: Layout,
+    pub(crate) stack: Stack<N>,
+    pub(crate) ports: Vec<Port<D, P>>,
+    pub(crate) control: Option<Box<Control>>,
+    /// The address for discovery entries, if it is not our own.
+    pub(crate) advertise: Option<Ipv4Addr>,
+    /// The port that sends first, which goes round in case the link's buffers run out.
+    pub(crate) first: usize,
+    pub(crate) tick_at: Instant,
+    pub(crate) sweep_at: Instant,
+}
+
+impl<N: NicQueue, D: DriveQueue, P: Platform> Core<N, D, P> {
+    /// Does a bounded amount of every kind of work.
+    #[inline]
+    pub fn pass(&mut self, now: Instant) {
+        self.stack.link.awake();
+        self.stack.set_time(now);
+        self.stack.link.reclaim();
+        for _ in 0..FRAME_BUDGET {
+            let Some(frame) = self.stack.link.receive() else { break };
+            self.take(frame, now);
+        }
+        self.stack.link.next_ring();
+        for _ in 0..FRAME_BUDGET {
+            let Some(frame) = self.stack.link.receive_crossed() else { break };
+            self.take(frame, now);
+        }
+        for port in &mut self.ports {
+            port.feed(now);
+        }
+        if now >= self.tick_at {
+            self.run_timers(now);
+        }
+        if let Some(control) = self.control.as_mut().filter(|control| now >= control.wake_at) {
+            control.poll(&mut self.stack.link, &self.platform, now);
+        }
+        self.first = if self.first + 1 >= self.ports.len() { 0 } else { self.first + 1 };
+        let (later, sooner) = self.ports.split_at_mut(self.first);
+        for port in sooner.iter_mut().chain(later) {
+            port.answer(&mut self.stack, &self.platform, now);
+        }
+        self.stack.link.flush(&self.platform);
+    }
+
+    /// Arms the devices' interrupts, and returns the time until which the processor may sleep if
+    /// none comes. `None` means that there is work now.
+    #[inline]
+    pub fn rest(&mut self) -> Option<Instant> {
+        let mut until = self
+            .control
+            .as_ref()
+            .map_or(Instant::NEVER, |control| control.wake_at)
+            .min(self.sweep_at);
+        let mut starved = false;
+        for port in &mut self.ports {
+            starved |= port.has_output();
+            if starved && self.stack.link.can_send() || !port.arm() {
+                return None;
+            }
+            until = until.min(port.target.wake_at());
+            if port.has_timers() {
+                until = until.min(self.tick_at);
+            }
+        }
+        self.stack.link.arm(starved).then_some(until)
+    }
+
+    /// How many connections, small buffers and large buffers are free, over all of the ports.
+    pub fn spare(&self) -> [usize; 3] {
+        self.ports.iter().fold([0; 3], |[connections, small, large], port| {
+            let buffers = port.target.free_buffers();
+            [connections + port.free_connections(), small + buffers[0], large + buffers[1]]
+        })
+    }
+
+    #[inline(never)]
+    fn take(&mut self, frame: Incoming, now: Instant) {
+        let segment = Segment::parse(&frame);
+        let here = self.stack.link.core;
+        let owner = match &segment {
+            Some(segment) => self.layout.core_of_port(segment.port()).unwrap_or(here),
+            None => self.layout.control_core(),
+        };
+        if owner != here {
+            return self.stack.link.forward(owner, frame);
+        }
+        match (segment, &mut self.control) {
+            (Some(segment), _) if segment.is_intact(frame.verified) => self.deliver(&segment, now),
+            (None, Some(control)) => control.receive(&mut self.stack.link, &frame, now),
+            _ => {}
+        }
+        self.stack.link.recycle(frame.buffer);
+    }
+
+    #[inline]
+    fn deliver(&mut self, segment: &Segment<'_>, now: Instant) {
+        let address = self.stack.link.shared.address();
+        if address != self.stack.address {
+            self.readdress(address);
+        }
+        if segment.destination() != address.ip() {
+            return;
+        }
+        let gateway = if address.is_neighbour(segment.source()) {
+            None
+        } else {
+            self.stack.link.shared.gateway()
+        };
+        let peer = gateway.unwrap_or(segment.sender);
+        match self.ports.iter_mut().find(|port| port.number == segment.port()) {
+            Some(port) => port.deliver(&mut self.stack, segment, peer, now),
+            None => self.stack.refuse(peer, segment.packet),
+        }
+    }
+
+    #[cold]
+    fn readdress(&mut self, address: Address) {
+        self.stack.set_address(address);
+        let mut text = heapless::String::<15>::new();
+        write!(text, "{}", self.advertise.unwrap_or(address.ip()))
+            .expect("an address has at most 15 characters");
+        for port in &mut self.ports {
+            port.target.advertise(&text);
+        }
+    }
+
+    #[inline(never)]
+    fn run_timers(&mut self, now: Instant) {
+        let sweep = now >= self.sweep_at;
+        if sweep {
+            self.sweep_at = now + SWEEP;
+        }
+        self.tick_at = self.sweep_at.min(now + TICK);
+        for port in &mut self.ports {
+            if sweep {
+                port.sweep(&self.platform);
+            }
+            port.tick(&self.platform);
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! smoltcp, as the data path drives it.
+//!
+//! The interface sees bare IP packets, and one socket at a time. A connection answers to the
+//! Ethernet address that its packets came from, or to the gateway's, so there is no neighbour
+//! cache to miss or to share between cores. Checksums are done here or by the NIC.
+
+use crate::frame::{self, ETHERNET_HEADER, Mac, PACKET_AT};
+use crate::link::Link;
+use crate::shared::Address;
+use core::num::NonZeroUsize;
+use gimbal_base::{Instant, Span};
+use gimbal_drivers::nic::{NicQueue, Offload, Outgoing};
+use smoltcp::iface::{Config, Interface, PollResult, SocketSet};
+use smoltcp::phy::{self, ChecksumCapabilities, DeviceCapabilities, Medium, PacketMeta};
+use smoltcp::wire::HardwareAddress;
+
+/// smoltcp never retransmits in under a second of its time, so its clock runs this much too fast.
+const CLOCK_SPEED: u64 = 20;
+/// The longest IP packet.
+const MAX_PACKET: usize = 65_535;
+/// The longest answer that an arriving segment provokes: IP and TCP headers with all options.
+const MAX_ANSWER: usize = 80;
+
+/// A real span as smoltcp's clock measures it.
+pub(crate) fn duration(span: Span) -> smoltcp::time::Duration {
+    smoltcp::time::Duration::from_micros(span.micros() * CLOCK_SPEED)
+}
+
+pub(crate) struct Stack<N> {
+    pub link: Link<N>,
+    pub address: Address,
+    interface: Interface,
+    now: smoltcp::time::Instant,
+}
+
+/// The link as smoltcp sees it for one call. It is both the device and its transmit token.
+struct Device<'a, N> {
+    link: &'a mut Link<N>,
+    peer: Mac,
+    arrived: &'a [u8],
+    offload: Offload,
+    more: bool,
+}
+
+pub(crate) struct Packet<'a>(pub &'a [u8]);
+
+impl phy::RxToken for Packet<'_> {
+    #[inline]
+    fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
+        read(self.0)
+    }
+}
+
+impl<'a, N: NicQueue> Device<'a, N> {
+    #[inline]
+    fn new(link: &'a mut Link<N>, peer: Mac, arrived: &'a [u8]) -> Self {
+        let offload = if link.info.checksums { Offload::Checksum } else { Offload::None };
+        Self { link, peer, arrived, offload, more: false }
+    }
+}
+
+impl<'link, N: NicQueue> phy::Device for Device<'link, N> {
+    type RxToken<'a>
+        = Packet<'a>
+    where
+        Self: 'a;
+    type TxToken<'a>
+        = &'a mut Self
+    where
+        Self: 'a;
+
+    #[inline]
+    fn receive(&mut self, _: smoltcp::time::Instant) -> Option<(Packet<'_>, &mut Self)> {
+        Some((Packet(self.arrived), self))
+    }
+
+    #[inline]
+    fn transmit(&mut self, _: smoltcp::time::Instant) -> Option<&mut Self> {
+        Some(self)
+    }
+
+    #[inline]
+    fn capabilities(&self) -> DeviceCapabilities {
+        let info = &self.link.info;
+        let mut capabilities = DeviceCapabilities::default();
+        capabilities.medium = Medium::Ip;
+        capabilities.max_transmission_unit = info.mtu.into();
+        capabilities.checksum = ChecksumCapabilities::ignored();
+        capabilities.segmentation.tcpv4 = info.segments_up_to.and_then(|frame| {
+            NonZeroUsize::new((frame as usize - ETHERNET_HEADER).min(MAX_PACKET))
+        });
+        capabilities
+    }
+}
+
+impl<N: NicQueue> phy::TxToken for &mut Device<'_, N> {
+    #[inline]
+    fn set_meta(&mut self, meta: PacketMeta) {
+        if let Some(mss) = meta.segmentation_offload_size {
+            self.offload = Offload::Segment { mss: mss.get() };
+        }
+    }
+
+    #[inline]
+    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
+        // Only an answer can find no buffer. It is lost, as it might have been on the wire.
+        let Some(mut buffer) = self.link.buffer() else {
+            return write(&mut [0; MAX_ANSWER][..len]);
+        };
+        let result = write(&mut buffer[PACKET_AT..][..len]);
+        let own = bytemuck::cast(self.link.info.mac);
+        self.more = frame::seal(&mut buffer, len, own, self.peer, self.offload == Offload::None);
+        self.link.send(Outgoing {
+            buffer,
+            len: (ETHERNET_HEADER + len) as u32,
+            offload: self.offload,
+        });
+        result
+    }
+}
+
+/// The link has no buffer for what a socket may have to send.
+pub(crate) struct Starved;
+
+impl<N: NicQueue> Stack<N> {
+    pub fn new(mut link: Link<N>, seed: u64) -> Self {
+        let mut config = Config::new(HardwareAddress::Ip);
+        config.random_seed = seed;
+        let now = smoltcp::time::Instant::ZERO;
+        let interface =
+            Interface::new(config, &mut Device::new(&mut link, Mac::default(), &[]), now);
+        Self { link, address: Address::default(), interface, now }
+    }
+
+    #[inline]
+    pub fn set_time(&mut self, now: Instant) {
+        self.now = smoltcp::time::Instant::from_micros((now.nanos() / (1000 / CLOCK_SPEED)) as i64);
+    }
+
+    /// Sockets on the address before are reset when they are next polled.
+    pub fn set_address(&mut self, address: Address) {
+        self.address = address;
+        self.interface.update_ip_addrs(|addresses| {
+            *addresses = address.cidr().map(Into::into).into_iter().collect()
+        });
+    }
+
+    /// Gives a packet to its socket.
+    #[inline]
+    pub fn deliver(&mut self, sockets: &mut SocketSet<'static>, peer: Mac, packet: &[u8]) {
+        self.interface.poll_ingress_single(
+            self.now,
+            &mut Device::new(&mut self.link, peer, packet),
+            sockets,
+        );
+    }
+
+    /// Answers a packet that no socket takes with a reset.
+    #[cold]
+    pub fn refuse(&mut self, peer: Mac, packet: &[u8]) {
+        self.deliver(&mut SocketSet::new(&mut [][..]), peer, packet);
+    }
+
+    /// Sends all that a socket can send now, which its ring bounds.
+    ///
+    /// smoltcp is never polled without a buffer: it forgets a fast retransmission that it could
+    /// not send, and the connection would hang.
+    #[inline]
+    pub fn transmit(&mut self, sockets: &mut SocketSet<'static>, peer: Mac) -> Result<(), Starved> {
+        while self.link.can_send() {
+            let mut device = Device::new(&mut self.link, peer, &[]);
+            if self.interface.poll_egress(self.now, &mut device, sockets) == PollResult::None
+                || !device.more
+            {
+                return Ok(());
+            }
+        }
+        Err(Starved)
+    }
+}
