@@ -81,7 +81,7 @@ fn checked(board: Board) -> Result<Board, Error> {
 /// # Safety
 ///
 /// It is called once. The board's devices and initrd are mapped, and so is `free`, which is unused.
-unsafe fn assemble(board: Board, free: &[Range<u64>]) -> Result<Machine, Error> {
+unsafe fn assemble(mut board: Board, free: &[Range<u64>]) -> Result<Machine, Error> {
     // SAFETY: no other core has started.
     unsafe { time::init() }.ok_or(Error::Frequency)?;
     let mut arena = Arena::default();
@@ -96,8 +96,15 @@ unsafe fn assemble(board: Board, free: &[Range<u64>]) -> Result<Machine, Error> 
         None => Some(entry::built_in_config().ok_or(Error::BuiltInConfig)?)
             .filter(|text| !text.is_empty()),
     };
+    // The first heap is enough to parse any ordinary file, but not the worst of the longest.
+    if config.is_some_and(|text| text.len() > 64 << 10)
+        && let Ok(run) = arena.take(16 << 20, 16)
+    {
+        heap::grow(run);
+    }
     // The multiplier is odd, so each step is a bijection and loses nothing gathered so far.
-    let seed = board.entropy.iter().fold(time::now().nanos(), |seed, &byte| {
+    let entropy = core::mem::take(&mut board.entropy);
+    let seed = entropy.iter().fold(time::now().nanos(), |seed, &byte| {
         (seed ^ u64::from(byte)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
     });
     let cores = Cores::new(&board.cpus);
@@ -107,7 +114,7 @@ unsafe fn assemble(board: Board, free: &[Range<u64>]) -> Result<Machine, Error> 
         Devices::new(board.bridges.clone(), its)
     };
     defmt::info!("{=usize} cores, {=usize} MiB free", cores.count(), arena.remaining() >> 20);
-    Ok(Machine { board, config, seed, arena, cpu: Cpu::init(), cores, devices })
+    Ok(Machine { board, config, seed, entropy, arena, cpu: Cpu::init(), cores, devices })
 }
 
 fn bytes(range: &Range<u64>) -> *mut [u8] {

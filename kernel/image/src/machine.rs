@@ -18,6 +18,8 @@ pub struct Machine {
     pub config: Option<&'static [u8]>,
     /// Differs from boot to boot. It is too short for keys.
     pub seed: u64,
+    /// Secret random bytes from the loader and the board's generator. Empty if neither has any.
+    pub entropy: Vec<u8>,
     /// All free RAM.
     pub arena: Arena,
     /// The boot core, which is core 0.
