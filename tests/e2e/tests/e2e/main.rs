@@ -1,0 +1,4 @@
+//! The real image under QEMU. One test program, so that it is linked once.
+
+mod linux;
+mod linux_host;
