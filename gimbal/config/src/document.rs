@@ -27,6 +27,7 @@ pub fn parse(bytes: &[u8]) -> Result<DeTable<'_>, Fault> {
         return Err(not_utf8(offset));
     }
     check_bounds(text)?;
+    check_pasted(text)?;
     DeTable::parse(text).map(toml::Spanned::into_inner).map_err(|error| {
         // The message alone: the error's `Display` quotes the line, which may hold a secret.
         Fault::new(error.span().map_or(0, |span| span.start), error.message())
@@ -61,6 +62,22 @@ fn check_bounds(text: &str) -> Result<(), Fault> {
         }
         if count > MAX_TOKENS || openings > MAX_OPENINGS {
             return Err(Fault::new(at, "the file has too many keys, tables or values"));
+        }
+    }
+    Ok(())
+}
+
+/// Names what pasting from a web page or chat leaves behind: no-break spaces, curly quotes and code
+/// fences. The parser would only miss a quote, on a line that looks right.
+fn check_pasted(text: &str) -> Result<(), Fault> {
+    for token in Source::new(text).lex().filter(|token| token.kind() == TokenKind::Atom) {
+        let word = text.get(token.span().start()..token.span().end()).unwrap_or_default();
+        if let Some(stray) = word.chars().find(|&c| !c.is_ascii() || c == '`') {
+            let cause = format!(
+                "the character {stray:?} stands outside quotes; if it came with pasted text, \
+                 retype the line with plain spaces and straight quotes, or delete it"
+            );
+            return Err(Fault::new(token.span().start(), cause));
         }
     }
     Ok(())

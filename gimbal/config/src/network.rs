@@ -5,7 +5,7 @@ use core::net::Ipv4Addr;
 use crate::error::{Fault, Quoted};
 use crate::value::Value;
 
-/// The target's IPv4 addresses.
+/// The target's IPv4 interface.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Network {
     /// Where the target's own address comes from.
@@ -14,6 +14,8 @@ pub struct Network {
     pub gateway: Option<Ipv4Addr>,
     /// The address to put in discovery entries, for a target behind NAT.
     pub advertise: Option<Ipv4Addr>,
+    /// The largest IP packet, from 576 to 9600 bytes, if not the one that the card reports.
+    pub mtu: Option<u16>,
 }
 
 /// The target's own address.
@@ -32,14 +34,22 @@ pub enum Address {
 }
 
 pub(crate) fn read(value: Value<'_>) -> Result<Network, Fault> {
-    let table = value.table("[network]", &["address", "gateway", "advertise"])?;
+    let table = value.table("[network]", &["address", "gateway", "advertise", "mtu"])?;
     let address = table.get("address").map(address).transpose()?.unwrap_or_default();
     Ok(Network {
         address,
         gateway: table.get("gateway").map(|value| gateway(value, address)).transpose()?,
         // Loopback is allowed here: it is how a host reaches a target under QEMU.
         advertise: table.get("advertise").map(|v| unicast(v, v.text()?)).transpose()?,
+        mtu: table.get("mtu").map(mtu).transpose()?,
     })
+}
+
+fn mtu(value: Value<'_>) -> Result<u16, Fault> {
+    match value.integer()? {
+        bytes @ 576..=9600 => Ok(bytes as u16),
+        _ => Err(value.fault("must be from 576 to 9600")),
+    }
 }
 
 fn address(value: Value<'_>) -> Result<Address, Fault> {

@@ -50,6 +50,7 @@ fn every_value_of_the_sample_arrives() {
         address: Address::Static { ip: Ipv4Addr::new(10, 0, 2, 15), prefix: 24 },
         gateway: Some(Ipv4Addr::new(10, 0, 2, 2)),
         advertise: Some(Ipv4Addr::LOCALHOST),
+        mtu: Some(9000),
     };
     assert_eq!(config.network, network);
     assert!(config.admin.as_ref().unwrap().secret.expose().contains(SECRET));
@@ -112,6 +113,9 @@ fn a_fault_names_its_line_and_cause() {
         ("127.0.0.1", "0.0.0.0", 8, "single host"),
         ("127.0.0.1", "localhost", 8, "not an IPv4 address"),
         ("advertise", "allow_any_host", 8, "move it above"),
+        ("credits =", "credits\u{a0}=", 3, "'\\u{a0}' stands outside quotes"),
+        ("\"paper\"", "“paper”", 2, "straight quotes"),
+        ("9000", "9601", 9, "from 576 to 9600"),
         ("= 3000", "= 100", 11, "`max_threshold_us` must be from min_threshold"),
         ("max_threshold_us", "min_threshold_us", 10, "set `max_threshold_us` too"),
         ("64 KiB", "4 GiB", 12, "`slot_bytes` must be from 4 KiB"),
