@@ -36,8 +36,13 @@ pub fn ensure_target() -> Result<()> {
 /// `config` is checked first, then built in.
 pub fn build(folder: &Path, config: Option<&Path>) -> Result<PathBuf> {
     let config = config.map(read_config).transpose()?;
-    let elf = fs::read(compile()?)?;
-    let image = flatten(&elf, config.as_deref())?;
+    pack(&compile()?, folder, config.as_deref())
+}
+
+/// Like [`build`], from an ELF that exists and with a configuration that is not checked.
+pub fn pack(elf: &Path, folder: &Path, config: Option<&[u8]>) -> Result<PathBuf> {
+    let elf = fs::read(elf).with_context(|| format!("cannot read {elf:?}"))?;
+    let image = flatten(&elf, config)?;
     let path = folder.join("Image");
     // A configuration may hold secrets.
     let mode = if config.is_some() { 0o600 } else { 0o644 };

@@ -23,5 +23,5 @@ mod terminal;
 
 pub use guest::Guest;
 pub use namespace::{Lan, in_namespace, isolated, measured};
-pub use target::{Target, image};
+pub use target::{Target, connect_all, image};
 pub use terminal::{PATIENCE, Running, Terminal, eventually};

@@ -1,13 +1,16 @@
 //! The image, on a machine with blank drives.
 
 use std::env;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use gimbal_initiator::{Controller, Namespace, Options, Subsystem, discover};
 use gimbal_qemu::{DriveFile, Initrd, Machine, Network, Symbols, ports};
+use gimbal_wire::tcp::DISCOVERY_PORT;
 use tempfile::TempDir;
 
-use crate::Running;
+use crate::{PATIENCE, Running};
 
 /// Names an image to use in place of one built from the checkout.
 pub(crate) const IMAGE_VARIABLE: &str = "GIMBAL_IMAGE";
@@ -22,6 +25,17 @@ pub fn image() -> &'static Path {
         }
     });
     &IMAGE
+}
+
+/// Connects to the first namespace of every drive that discovery at `address` offers to a host.
+pub fn connect_all(address: Ipv4Addr, host: &str) -> Vec<(Controller, Namespace)> {
+    let options = Options { timeout: PATIENCE, ..Options::new(host.parse().unwrap()) };
+    let connect = |drive: Subsystem| {
+        let mut controller = Controller::connect(drive.address, &drive.nqn, &options).unwrap();
+        let namespace = controller.namespaces().unwrap()[0];
+        (controller, namespace)
+    };
+    discover((address, DISCOVERY_PORT).into(), &options).unwrap().into_iter().map(connect).collect()
 }
 
 /// A target that can be booted many times. Its drives last as long as it does.

@@ -1,4 +1,5 @@
 //! The real image under QEMU. One test program, so that it is linked once.
 
+mod boot;
 mod linux;
 mod linux_host;
