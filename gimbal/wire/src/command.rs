@@ -167,12 +167,16 @@ impl Command {
     /// Read, Write or Write Zeroes of 1 to 65,536 `blocks`.
     #[inline]
     pub fn blocks(opcode: u8, nsid: u32, lba: u64, blocks: u32) -> Self {
-        Self {
-            cdw10: lba as u32,
-            cdw11: (lba >> 32) as u32,
-            cdw12: blocks.wrapping_sub(1) & 0xffff,
-            ..Self::new(opcode, nsid)
-        }
+        let mut command = Self::new(opcode, nsid);
+        command.set_blocks(lba, blocks);
+        command
+    }
+
+    /// Sets the range of a Read, Write or Write Zeroes, and keeps its flags.
+    #[inline]
+    pub fn set_blocks(&mut self, lba: u64, blocks: u32) {
+        (self.cdw10, self.cdw11) = (lba as u32, (lba >> 32) as u32);
+        self.cdw12 = self.cdw12 & !0xffff | blocks.wrapping_sub(1) & 0xffff;
     }
 
     /// Identify, with one of the values in [`crate::identify::cns`].

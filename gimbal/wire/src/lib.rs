@@ -50,6 +50,7 @@ pub mod register;
 mod status;
 pub mod tcp;
 pub mod text;
+pub mod vendor;
 
 pub use command::{
     ALL_NAMESPACES, Command, Completion, DsmRange, LatencyHint, QueueKind, Sgl, admin, feature, io,

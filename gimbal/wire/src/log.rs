@@ -29,3 +29,5 @@ pub const DISCOVERY_EVENTS: u32 = 1 << 31;
 pub const DISCOVERY_CHANGED: u32 = 2 | 0xf0 << 8 | (DISCOVERY as u32) << 16;
 /// The bit of `oaes`, and of the event mask, for a change to a namespace.
 pub const NAMESPACE_EVENTS: u32 = 1 << 8;
+/// The result of an Asynchronous Event Request that reports such a change: notice 0.
+pub const NAMESPACES_CHANGED: u32 = 2 | (CHANGED_NAMESPACES as u32) << 16;

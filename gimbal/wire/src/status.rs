@@ -43,8 +43,10 @@ statuses! {
     CONNECT_BUSY = 0x181, "no controller is available";
     CONNECT_PARAMETERS = 0x182 | DO_NOT_RETRY, "invalid connect parameters";
     CONNECT_HOST = 0x184 | DO_NOT_RETRY, "this host is not admitted";
+    AUTHENTICATION_REQUIRED = 0x191 | DO_NOT_RETRY, "authentication required";
     WRITE_FAULT = 0x280, "write fault";
     UNRECOVERED_READ = 0x281, "unrecovered read error";
+    ACCESS_DENIED = 0x286 | DO_NOT_RETRY, "access denied";
 }
 
 impl Status {
