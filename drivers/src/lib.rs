@@ -1,0 +1,20 @@
+//! PCIe, NVMe, NIC and UART drivers.
+//!
+//! The per-core loop sees devices only through [`nic::NicQueue`] and [`drive::DriveQueue`]. Both
+//! move buffers: a [`dma::DmaBuf`] given to a device comes back with its completion.
+
+#![no_std]
+
+extern crate alloc;
+
+pub mod clock;
+pub mod dma;
+pub mod drive;
+pub mod mmio;
+pub mod nic;
+pub mod nvme;
+pub mod pci;
+mod shared;
+pub mod steering;
+pub mod uart;
+pub mod virtio;

@@ -1,0 +1,203 @@
+//! From an unknown state to a running IO queue (NVMe Base Specification 2.0, section 3.5.1).
+
+use super::controller::Controller;
+use super::queue::{MAX_ENTRIES, QueuePair};
+use super::{DeallocateLimits, DriveInfo, Error, MAX_NAMESPACES, Namespace, Nvme, PAGE};
+use crate::clock::Clock;
+use crate::dma::{Arena, DmaBuf};
+use crate::drive::{MAX_TRANSFER, Tag};
+use crate::mmio::{Registers, barrier};
+use crate::pci::{ConfigSpace, Function, MsiMessage};
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use gimbal_base::Span;
+use gimbal_wire::identify::{self, IdentifyController, IdentifyNamespace, NvmLimits, cns};
+use gimbal_wire::{ALL_NAMESPACES, Command, admin, feature};
+use zerocopy::{FromBytes, IntoBytes};
+
+const ADMIN_ENTRIES: u16 = 32;
+const ADMIN_TIMEOUT: Span = Span::from_secs(10);
+const IO_QUEUE: u16 = 1;
+/// Dword 11 of the commands that create queues.
+const CONTIGUOUS: u32 = 1;
+const INTERRUPTS: u32 = 2;
+
+impl<R: Registers> Nvme<R> {
+    /// Resets and starts the drive at `function`. Both queues raise `interrupt`, if there is one.
+    /// A drive that fails is left without DMA.
+    pub fn start(
+        config: &mut impl ConfigSpace,
+        function: &Function<R>,
+        interrupt: Option<MsiMessage>,
+        arena: &mut Arena,
+        clock: &impl Clock,
+    ) -> Result<(Self, DriveInfo), Error> {
+        let controller = Controller::new(function)?;
+        let entries = controller.max_entries().min(MAX_ENTRIES.into()) as u16;
+        let io = QueuePair::new(arena, entries, controller.doorbells(IO_QUEUE)?)?;
+        let admin = QueuePair::new(arena, ADMIN_ENTRIES, controller.doorbells(0)?)?;
+        let page = Some(arena.buffer(identify::LEN, PAGE as usize)?);
+        let mut setup = Setup { controller, admin, page, clock };
+
+        setup.controller.disable();
+        setup.wait("its reset", Controller::is_disabled)?;
+        let interrupts = function.start(config, interrupt.as_slice()) != 0;
+        let info = setup.run(&io, interrupts).inspect_err(|_| function.stop(config))?;
+        Ok((Self { admin: setup.admin, io }, info))
+    }
+}
+
+struct Setup<'a, R, C> {
+    controller: Controller<'a, R>,
+    admin: QueuePair<R>,
+    /// Holds what Identify returns. It stays with the drive if a command times out.
+    page: Option<DmaBuf>,
+    clock: &'a C,
+}
+
+impl<'a, R: Registers, C: Clock> Setup<'a, R, C> {
+    fn run(&mut self, io: &QueuePair<R>, interrupts: bool) -> Result<DriveInfo, Error> {
+        // The queues are zeroed before the drive learns of them.
+        barrier::stores();
+        self.controller.enable(ADMIN_ENTRIES, self.admin.addresses());
+        self.wait("starting", Controller::is_ready)?;
+
+        let controller: Box<IdentifyController> =
+            self.identify("Identify Controller", cns::CONTROLLER, 0)?;
+        // Before 1.2 the selector has too few bits, and this would be read as another.
+        let limits = match self.controller.is_at_least(2) {
+            true => optional(self.identify::<NvmLimits>("Identify Limits", cns::NVM_LIMITS, 0))?,
+            false => None,
+        };
+        let (namespaces, unusable) = self.namespaces(controller.nn)?;
+        self.create(io, interrupts)?;
+
+        let limits = limits.unwrap_or_default();
+        let transfer = size_limit(controller.mdts);
+        let offers = |command| controller.oncs & command != 0;
+        Ok(DriveInfo {
+            namespaces,
+            unusable,
+            max_transfer: transfer.min(MAX_TRANSFER.into()) as u32,
+            // Drives that state no limit for it often apply their transfer limit.
+            max_write_zeroes: offers(IdentifyController::ONCS_WRITE_ZEROES)
+                .then(|| if limits.wzsl == 0 { transfer } else { size_limit(limits.wzsl) }),
+            deallocate: offers(IdentifyController::ONCS_DSM).then_some(DeallocateLimits {
+                ranges: if limits.dmrl == 0 { 256 } else { limits.dmrl.into() },
+                range_blocks: if limits.dmrsl == 0 { u32::MAX } else { limits.dmrsl },
+                total_blocks: if limits.dmsl == 0 { u64::MAX } else { limits.dmsl },
+            }),
+            interrupts,
+            controller,
+        })
+    }
+
+    fn namespaces(&mut self, highest: u32) -> Result<(Vec<Namespace>, Vec<u32>), Error> {
+        let mut ids: Vec<u32> = if self.controller.is_at_least(1) {
+            self.identify::<[u32; 1024]>("Identify Namespace List", cns::ACTIVE_NAMESPACES, 0)?
+                .to_vec()
+        } else {
+            (1..=highest).take(MAX_NAMESPACES).collect()
+        };
+        ids.retain(|&nsid| nsid != 0 && nsid != ALL_NAMESPACES);
+        ids.sort_unstable();
+        ids.dedup();
+
+        let (mut usable, mut unusable) = (Vec::new(), ids.split_off(ids.len().min(MAX_NAMESPACES)));
+        for nsid in ids {
+            let found =
+                self.identify::<IdentifyNamespace>("Identify Namespace", cns::NAMESPACE, nsid);
+            match optional(found)? {
+                Some(inactive) if inactive.nsze == 0 => {}
+                Some(identify) if is_plain(&identify) => usable.push(Namespace { nsid, identify }),
+                _ => unusable.push(nsid),
+            }
+        }
+        unusable.sort_unstable();
+        Ok((usable, unusable))
+    }
+
+    fn create(&mut self, io: &QueuePair<R>, interrupts: bool) -> Result<(), Error> {
+        // Counted from zero: one queue of each kind, which a drive always grants.
+        self.execute("Set Number of Queues", Command::set_feature(feature::NUMBER_OF_QUEUES, 0))?;
+        let [submissions, completions] = io.addresses();
+        let cdw10 = u32::from(io.depth()) << 16 | u32::from(IO_QUEUE);
+        let create = |opcode, cdw11| Command { cdw10, cdw11, ..Command::new(opcode, 0) };
+        let flags = if interrupts { CONTIGUOUS | INTERRUPTS } else { CONTIGUOUS };
+        self.admin.submit_at(&create(admin::CREATE_IO_CQ, flags), completions);
+        self.finish("Create IO Completion Queue")?;
+        let flags = u32::from(IO_QUEUE) << 16 | CONTIGUOUS;
+        self.admin.submit_at(&create(admin::CREATE_IO_SQ, flags), submissions);
+        self.finish("Create IO Submission Queue")?;
+        Ok(())
+    }
+
+    fn identify<T: FromBytes + IntoBytes>(
+        &mut self,
+        step: &'static str,
+        cns: u8,
+        nsid: u32,
+    ) -> Result<Box<T>, Error> {
+        const { assert!(size_of::<T>() == identify::LEN) };
+        let mut page = self.page.take().expect("a timeout ends bring-up");
+        page.fill(0);
+        self.admin.submit(Tag(0), &Command::identify(cns, nsid), Some(page), identify::LEN as u32);
+        self.finish(step)?;
+        let mut value = Box::new(T::new_zeroed());
+        value.as_mut_bytes().copy_from_slice(self.page.as_ref().expect("the command returned it"));
+        Ok(value)
+    }
+
+    fn execute(&mut self, step: &'static str, command: Command) -> Result<(), Error> {
+        self.admin.submit(Tag(0), &command, None, 0);
+        self.finish(step)
+    }
+
+    /// Sends the one command that is queued, and waits for it.
+    fn finish(&mut self, step: &'static str) -> Result<(), Error> {
+        self.admin.flush();
+        let Some(finished) = self.clock.wait(ADMIN_TIMEOUT, || self.admin.complete()) else {
+            self.controller.is_ready()?;
+            return Err(Error::Timeout { step, limit: ADMIN_TIMEOUT });
+        };
+        self.admin.acknowledge();
+        self.page = self.page.take().or(finished.buffer);
+        if finished.status.is_ok() {
+            Ok(())
+        } else {
+            Err(Error::Refused { step, status: finished.status })
+        }
+    }
+
+    fn wait(
+        &self,
+        step: &'static str,
+        is_done: fn(&Controller<'a, R>) -> Result<bool, Error>,
+    ) -> Result<(), Error> {
+        let limit = self.controller.patience();
+        let poll = || is_done(&self.controller).map(|done| done.then_some(())).transpose();
+        self.clock.wait(limit, poll).unwrap_or(Err(Error::Timeout { step, limit }))
+    }
+}
+
+/// Lets the drive refuse a command. Any other failure stays one.
+fn optional<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(Error::Refused { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Bytes in a limit that the drive states as a power of two of pages, with zero for none.
+fn size_limit(exponent: u8) -> u64 {
+    if (1..52).contains(&exponent) { u64::from(PAGE) << exponent } else { u64::MAX }
+}
+
+/// With metadata, a drive would move more bytes than the blocks hold. The size in bytes must also
+/// fit 64 bits.
+fn is_plain(namespace: &IdentifyNamespace) -> bool {
+    let format = namespace.format();
+    format.ms == 0
+        && (9..=12).contains(&format.lbads)
+        && namespace.nsze.leading_zeros() >= format.lbads.into()
+}

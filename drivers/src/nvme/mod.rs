@@ -1,0 +1,153 @@
+//! NVMe drives on PCIe: an admin queue and one IO queue, both owned by one core.
+//!
+//! Bring-up blocks, and sends nothing that changes the media. After it nothing waits.
+
+mod bring_up;
+mod controller;
+mod queue;
+
+use crate::dma::{DmaBuf, OutOfMemory};
+use crate::drive::{DriveQueue, Finished, Tag};
+use crate::mmio::Registers;
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use gimbal_base::Span;
+use gimbal_wire::identify::{IdentifyController, IdentifyNamespace};
+use gimbal_wire::{Command, QueueKind, Status};
+use queue::QueuePair;
+
+/// The PCI class of an NVMe IO controller.
+pub const CLASS: u32 = 0x01_08_02;
+
+/// How many namespaces of one drive are used.
+pub const MAX_NAMESPACES: usize = 64;
+
+/// The memory page size that we give every controller.
+const PAGE: u32 = 4096;
+
+/// Why a drive cannot be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("BAR 0 is too small for the registers and doorbells")]
+    NoRegisters,
+    #[error("the drive does not answer on the bus")]
+    Gone,
+    #[error("the drive lacks {0}")]
+    Lacks(&'static str),
+    #[error("the drive reports a fatal error")]
+    Fatal,
+    #[error("the drive did not finish {step} in {} ms", limit.millis())]
+    Timeout { step: &'static str, limit: Span },
+    #[error("the drive refused {step}: {status}")]
+    Refused { step: &'static str, status: Status },
+    #[error("no memory is left for the drive's queues")]
+    OutOfMemory(#[from] OutOfMemory),
+}
+
+/// What a drive is and does.
+#[derive(Clone, Debug)]
+pub struct DriveInfo {
+    /// The drive's own account of itself. Its text is as the drive sent it.
+    pub controller: Box<IdentifyController>,
+    /// The usable namespaces, by rising id.
+    pub namespaces: Vec<Namespace>,
+    /// Active namespaces left out: those with metadata, with blocks outside 512 to 4,096 bytes,
+    /// that cannot be identified, or past [`MAX_NAMESPACES`].
+    pub unusable: Vec<u32>,
+    /// The most bytes that one command may move: the drive's limit or
+    /// [`crate::drive::MAX_TRANSFER`], whichever is less.
+    pub max_transfer: u32,
+    /// The most bytes that one Write Zeroes may cover, if the drive has the command.
+    pub max_write_zeroes: Option<u64>,
+    /// The limits of Dataset Management, if the drive has the command.
+    pub deallocate: Option<DeallocateLimits>,
+    /// Whether completions raise the interrupt. If not, the core must not sleep on them.
+    pub interrupts: bool,
+}
+
+/// A namespace of plain blocks.
+#[derive(Clone, Debug)]
+pub struct Namespace {
+    /// Its id on the drive.
+    pub nsid: u32,
+    /// Its size and format.
+    pub identify: Box<IdentifyNamespace>,
+}
+
+/// The most that one Dataset Management command may name. None is zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeallocateLimits {
+    /// Ranges.
+    pub ranges: u16,
+    /// Blocks in one range.
+    pub range_blocks: u32,
+    /// Blocks in all ranges together.
+    pub total_blocks: u64,
+}
+
+/// A running drive.
+#[derive(Debug)]
+pub struct Nvme<R> {
+    admin: QueuePair<R>,
+    io: QueuePair<R>,
+}
+
+impl<R: Registers> Nvme<R> {
+    /// How many completions named no command in flight, and were ignored.
+    pub fn stray_completions(&self) -> u64 {
+        self.admin.strays() + self.io.strays()
+    }
+}
+
+impl<R: Registers> DriveQueue for Nvme<R> {
+    #[inline]
+    fn depth(&self, queue: QueueKind) -> u16 {
+        match queue {
+            QueueKind::Admin => self.admin.depth(),
+            QueueKind::Io => self.io.depth(),
+        }
+    }
+
+    #[inline]
+    fn submit(
+        &mut self,
+        queue: QueueKind,
+        tag: Tag,
+        command: &Command,
+        buffer: Option<DmaBuf>,
+        len: u32,
+    ) {
+        let queue = match queue {
+            QueueKind::Admin => &mut self.admin,
+            QueueKind::Io => &mut self.io,
+        };
+        queue.submit(tag, command, buffer, len);
+    }
+
+    #[inline]
+    fn complete(&mut self) -> Option<Finished> {
+        // Admin first, or a busy IO queue would starve it.
+        let queue = if self.admin.is_due() { &mut self.admin } else { &mut self.io };
+        queue.complete()
+    }
+
+    #[inline]
+    fn flush(&mut self) {
+        self.io.flush();
+        self.admin.flush();
+    }
+
+    /// The vector is never masked, which would cost two register writes a sleep. So the caller
+    /// clears its pending interrupts before this call, not after.
+    #[inline]
+    fn arm(&mut self) -> bool {
+        if self.admin.is_due() || self.io.has_completion() {
+            return false;
+        }
+        // A drive may hold back its next interrupt until the last completions are acknowledged.
+        self.io.acknowledge();
+        self.admin.acknowledge();
+        true
+    }
+}
