@@ -8,8 +8,6 @@ pub const SEND: u8 = 0x05;
 pub const RECEIVE: u8 = 0x06;
 /// The bit (ATR) in the result of Connect that tells the host to authenticate the queue.
 pub const CONNECT_ATR: u64 = 1 << 17;
-/// The status of any other command on a queue that has yet to authenticate. Do not retry.
-pub const AUTHENTICATION_REQUIRED: Status = Status::from_bits(0x4191);
 /// The most bytes that either command may move. Linux asks to receive this many, whatever the
 /// message; the longest has 1168.
 pub const MAX_BYTES: u32 = 4096;

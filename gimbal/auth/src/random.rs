@@ -43,3 +43,33 @@ impl Random {
         Self(ChaCha20Rng::from_seed(self.bytes()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HALF: &[u8] = b"sixteen bytes...";
+
+    #[test]
+    fn too_little_entropy_is_refused() {
+        assert!(Random::new(&[]).is_none());
+        assert!(Random::new(&[HALF, &HALF[1..]]).is_none());
+        assert!(Random::new(&[HALF, &[0; 64], &[0xff; 64]]).is_none());
+        assert!(Random::new(&[HALF, HALF]).is_some());
+    }
+
+    #[test]
+    fn every_source_and_fork_gives_a_new_stream() {
+        let mut parent = Random::new(&[HALF, HALF]).unwrap();
+        let mut other = Random::new(&[HALF, HALF, b"1"]).unwrap();
+        let mut outputs: [[u8; 32]; 5] = [
+            parent.bytes(),
+            other.bytes(),
+            parent.fork().bytes(),
+            parent.fork().bytes(),
+            parent.bytes(),
+        ];
+        outputs.sort_unstable();
+        assert!(outputs.is_sorted_by(|a, b| a < b));
+    }
+}
