@@ -6,12 +6,13 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 
+use gimbal_auth::{Keys, Secret};
 use gimbal_switch::{Class, Policy};
 use gimbal_wire::Nqn;
 
 use crate::error::{Fault, Quoted};
 use crate::value::{Table, Value};
-use crate::{MAX_TENANTS, units};
+use crate::{MAX_TENANTS, auth, units};
 
 const MAX_NAME_BYTES: usize = 64;
 /// The most hosts of all tenants together, and of `[admin]`.
@@ -27,6 +28,7 @@ const TENANT_KEYS: &[&str] = &[
     "drives",
     "no_auth",
     "secret",
+    "controller_secret",
     "weight",
     "class",
     "max_iops",
@@ -44,6 +46,8 @@ pub struct Tenant {
     pub policy: Policy,
     /// The serial numbers, without padding, of the drives that it may use whole.
     pub drives: Vec<String>,
+    /// What its hosts must prove. With none, their NQNs are enough.
+    pub keys: Option<Keys>,
 }
 
 /// Who may manage the target.
@@ -53,22 +57,14 @@ pub struct Admin {
     pub hosts: Vec<Nqn>,
     /// What they must know.
     pub secret: Secret,
+    /// What the target proves to those who ask.
+    pub controller_secret: Option<Secret>,
 }
 
-/// A DH-HMAC-CHAP secret as text, `DHHC-1:...:`. `Debug` does not show it.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Secret(String);
-
-impl Secret {
-    /// The text. Never log it.
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret(..)")
+impl Admin {
+    /// Both secrets.
+    pub fn keys(&self) -> Keys {
+        Keys { host: self.secret.clone(), controller: self.controller_secret.clone() }
     }
 }
 
@@ -76,14 +72,10 @@ impl fmt::Debug for Secret {
 type Owners<'a> = BTreeMap<&'a str, &'a str>;
 
 pub(crate) fn admin(value: Value<'_>) -> Result<Admin, Fault> {
-    let table = value.table("[admin]", &["hosts", "secret"])?;
+    let table = value.table("[admin]", &["hosts", "secret", "controller_secret"])?;
     let hosts = hosts(table, "admin", &mut Owners::new())?;
-    let secret = table.require("secret")?;
-    let text = secret.text()?.trim();
-    if !text.starts_with("DHHC-1:") || !text.ends_with(':') {
-        return Err(secret.fault("must be a key as `nvme gen-dhchap-key` prints it: DHHC-1:...:"));
-    }
-    Ok(Admin { hosts, secret: Secret(text.into()) })
+    let Keys { host, controller } = auth::keys(table)?;
+    Ok(Admin { hosts, secret: host, controller_secret: controller })
 }
 
 pub(crate) fn tenants(list: Value<'_>, allow_any_host: bool) -> Result<Vec<Tenant>, Fault> {
@@ -98,12 +90,12 @@ pub(crate) fn tenants(list: Value<'_>, allow_any_host: bool) -> Result<Vec<Tenan
         let hosts = hosts(table, name, &mut owners)?;
         let policy = policy(table)?;
         let drives = table.get("drives").map(|list| drives(list, allow_any_host)).transpose()?;
-        check_authentication(table, name, allow_any_host)?;
         tenants.push(Tenant {
             name: name.into(),
             hosts,
             policy,
             drives: drives.unwrap_or_default(),
+            keys: auth::tenant_keys(table, name, allow_any_host)?,
         });
     }
     Ok(tenants)
@@ -199,23 +191,4 @@ fn drives(list: Value<'_>, allow_any_host: bool) -> Result<Vec<String>, Fault> {
         Ok(text.into())
     };
     list.list("the drives' serial numbers, as in [\"S48CNC0N701234\"]")?.map(serial).collect()
-}
-
-fn check_authentication(table: Table<'_>, name: &str, allow_any_host: bool) -> Result<(), Fault> {
-    if let Some(secret) = table.get("secret") {
-        return Err(secret.fault(
-            "cannot be honoured, as this release has no authentication; to admit the tenant by \
-             NQN alone, replace it with `no_auth = true`",
-        ));
-    }
-    let no_auth = table.get("no_auth").map(Value::boolean).transpose()?;
-    match no_auth {
-        Some(true) => Ok(()),
-        None if allow_any_host => Ok(()),
-        _ => Err(table.fault(format_args!(
-            "tenant {} is known only by its NQNs, which anyone can claim, and this release has \
-             no authentication; set `no_auth = true` in it to accept that",
-            Quoted(name)
-        ))),
-    }
 }

@@ -15,6 +15,7 @@
 extern crate alloc;
 
 mod access;
+mod auth;
 mod document;
 mod error;
 mod network;
@@ -24,7 +25,7 @@ mod value;
 
 use alloc::vec::Vec;
 
-pub use access::{Admin, Secret, Tenant};
+pub use access::{Admin, Tenant};
 pub use error::{Error, Quoted};
 pub use network::{Address, Network};
 
@@ -47,6 +48,10 @@ pub struct Config {
     pub switch: gimbal_switch::Settings,
     /// The target's addresses.
     pub network: Network,
+    /// The TCP port that serves metrics over HTTP, if any does.
+    pub metrics_port: Option<u16>,
+    /// The hash and group to authenticate with, if the host offers them.
+    pub auth: gimbal_auth::Preference,
     /// Who may manage the target.
     pub admin: Option<Admin>,
     /// The tenants, in the file's order.
@@ -60,6 +65,8 @@ impl Default for Config {
             credits: true,
             switch: gimbal_switch::Settings::default(),
             network: Network::default(),
+            metrics_port: None,
+            auth: gimbal_auth::Preference::default(),
             admin: None,
             tenants: Vec::new(),
         }
@@ -79,6 +86,8 @@ impl Config {
         root.set("credits", &mut config.credits, |value| value.boolean())?;
         config.switch = scheduler::read(root)?;
         root.set("network", &mut config.network, network::read)?;
+        config.metrics_port = root.get("metrics").map(network::metrics_port).transpose()?;
+        root.set("auth", &mut config.auth, auth::preference)?;
         config.admin = root.get("admin").map(access::admin).transpose()?;
         root.set("tenant", &mut config.tenants, |list| {
             access::tenants(list, config.allow_any_host)
@@ -88,5 +97,14 @@ impl Config {
 }
 
 /// The keys outside any table.
-const KEYS: &[&str] =
-    &["allow_any_host", "scheduler", "credits", "network", "paper", "admin", "tenant"];
+const KEYS: &[&str] = &[
+    "allow_any_host",
+    "scheduler",
+    "credits",
+    "network",
+    "metrics",
+    "auth",
+    "paper",
+    "admin",
+    "tenant",
+];

@@ -1,9 +1,15 @@
-//! The `[network]` table.
+//! The `[network]` and `[metrics]` tables.
 
 use core::net::Ipv4Addr;
+use core::ops::Range;
+
+use gimbal_wire::tcp::{DISCOVERY_PORT, FIRST_IO_PORT};
 
 use crate::error::{Fault, Quoted};
 use crate::value::Value;
+
+/// One for each drive that a target can have.
+const DRIVE_PORTS: Range<u16> = FIRST_IO_PORT..FIRST_IO_PORT + 32;
 
 /// The target's IPv4 interface.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,6 +48,20 @@ pub(crate) fn read(value: Value<'_>) -> Result<Network, Fault> {
         // Loopback is allowed here: it is how a host reaches a target under QEMU.
         advertise: table.get("advertise").map(|v| unicast(v, v.text()?)).transpose()?,
         mtu: table.get("mtu").map(mtu).transpose()?,
+    })
+}
+
+/// The `[metrics]` table.
+pub(crate) fn metrics_port(value: Value<'_>) -> Result<u16, Fault> {
+    let value = value.table("[metrics]", &["port"])?.require("port")?;
+    let is_free = |port: &u16| ![0, DISCOVERY_PORT].contains(port) && !DRIVE_PORTS.contains(port);
+    value.integer()?.try_into().ok().filter(is_free).ok_or_else(|| {
+        value.fault(format_args!(
+            "must be from 1 to {}, but not discovery's {DISCOVERY_PORT} or the drives' {} to {}",
+            u16::MAX,
+            DRIVE_PORTS.start,
+            DRIVE_PORTS.end - 1
+        ))
     })
 }
 

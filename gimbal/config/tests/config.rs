@@ -2,13 +2,16 @@
 
 use std::net::Ipv4Addr;
 
+use gimbal_auth::{Group, Hash, Preference, Secret};
 use gimbal_base::Span;
 use gimbal_config::{Address, Config, MAX_FILE_BYTES, MAX_TENANTS, Network, units};
 use gimbal_switch::{Class, PaperConstants, Policy, Scheduler};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
 const SAMPLE: &str = include_str!("sample.toml");
+/// How each of the sample's secrets begins.
 const SECRET: &str = "c3dvcmRmaXNo";
+const OPEN: &str = "allow_any_host = true\n[[tenant]]\nname = 'a'\nhosts = ['nqn.a']\n";
 
 fn parse(text: &str) -> Config {
     Config::parse(text.as_bytes()).unwrap()
@@ -60,6 +63,11 @@ fn every_value_of_the_sample_arrives() {
     assert_eq!(gold.hosts[1].as_str(), "nqn.2027-01.example:db2");
     assert_eq!((gold.policy.weight.get(), gold.policy.class), (3, Class::LatencySensitive));
     assert_eq!((&cafe.name[..], &cafe.drives[0][..]), ("café", "S48CNC0N701234"));
+    let keys = cafe.keys.clone().unwrap();
+    assert!(SAMPLE.contains(&format!("\nsecret = {:?}\nmax_iops", keys.host.expose())));
+    assert!(SAMPLE.contains(&format!("r_secret = {:?}", keys.controller.unwrap().expose())));
+    assert_eq!((&gold.keys, config.metrics_port), (&None, Some(9100)));
+    assert_eq!(config.auth, Preference { hash: Hash::Sha512, group: Group::Ffdhe4096 });
     let capped = Policy {
         max_iops: 10_000.try_into().ok(),
         max_bytes_per_sec: 200_000_000.try_into().ok(),
@@ -69,16 +77,28 @@ fn every_value_of_the_sample_arrives() {
 }
 
 #[test]
-fn the_documented_example_is_valid() {
+fn the_documented_example_lacks_only_a_secret() {
     let page = include_str!("../../../docs/configuration.md");
     let example = page.split("```").find_map(|block| block.strip_prefix("toml")).unwrap();
-    assert_eq!(parse(example).tenants.len(), 2);
+    assert_refused(example, 10, "`secret` is not valid");
+    let filled = example.replace("DHHC-1:00:...:", &Secret::generate([1; 32]).expose());
+    assert_eq!(parse(&filled).tenants.len(), 2);
 }
 
 #[test]
 fn an_open_target_needs_no_opt_out() {
-    let config = parse("allow_any_host = true\n[[tenant]]\nname = 'a'\nhosts = ['nqn.a']");
-    assert_eq!(config.tenants[0].policy, Policy::default());
+    let tenant = &parse(OPEN).tenants[0];
+    assert_eq!((tenant.policy, &tenant.keys), (Policy::default(), &None));
+}
+
+#[test]
+fn an_open_target_still_enforces_a_secret() {
+    let secret = Secret::generate([1; 32]);
+    let text = secret.expose();
+    let file = format!("{OPEN}secret = ' {text} '\n");
+    assert_eq!(parse(&file).tenants[0].keys.as_ref().unwrap().host, secret);
+    assert_refused(format!("{file}controller_secret = '{text}'"), 6, "must differ");
+    assert_refused(format!("{OPEN}controller_secret = '{text}'"), 2, "needs the key `secret`");
 }
 
 #[test]
@@ -129,7 +149,16 @@ fn a_fault_names_its_line_and_cause() {
         ("S48CNC0N701234", "", 21, "serial number"),
         ("no_auth = true", "", 18, "set `no_auth = true`"),
         ("no_auth = true", "no_auth = false", 18, "anyone can claim"),
-        ("no_auth = true", "secret = 'c3dvcmRmaXNo'", 22, "no authentication"),
+        ("no_auth = true", "secret = 'c3dvcmRmaXNo'", 22, "`secret` is not valid"),
+        ("weight = 3", "secret = 'c3dvcmRmaXNo'", 23, "contradicts `no_auth = true`"),
+        ("MTEx", "MTEy", 16, "checksum is wrong"),
+        ("sha512", "sha1", 36, "use \"sha256\" or"),
+        ("ffdhe4096", "ffdhe1024", 37, "or \"ffdhe2048\" or"),
+        ("9100", "0", 40, "from 1 to 65535"),
+        ("9100", "74636", 40, "from 1 to 65535"),
+        ("9100", "8009", 40, "discovery's 8009"),
+        ("9100", "4451", 40, "4420 to 4451"),
+        ("port = 9100", "", 39, "needs the key `port`"),
         ("weight = 3", "weight = 65537", 23, "from 1 to 65535"),
         ("weight = 3", "weight = -3", 23, "whole number"),
         ("café", "gold", 27, "earlier tenant"),

@@ -32,7 +32,7 @@ fn warnings(config: &Config) -> Vec<String> {
     let scheduler = config.switch.scheduler;
     let general = [
         (!config.allow_any_host && config.tenants.is_empty(), "no host is admitted"),
-        (config.admin.is_some(), "[admin] has no effect: this release has no management"),
+        (shares_a_secret(config), "a secret is used twice, so its holders can pose as each other"),
         (
             scheduler != Scheduler::Paper && config.switch.paper != PaperConstants::default(),
             "[paper] has no effect without scheduler = \"paper\"",
@@ -50,7 +50,13 @@ fn warnings(config: &Config) -> Vec<String> {
         .collect()
 }
 
-/// The settings under the file's own keys, in bytes, and without the secret.
+fn shares_a_secret(config: &Config) -> bool {
+    let tenants = config.tenants.iter().filter_map(|tenant| Some(&tenant.keys.as_ref()?.host));
+    let secrets: Vec<_> = tenants.chain(config.admin.iter().map(|admin| &admin.secret)).collect();
+    secrets.iter().enumerate().any(|(n, secret)| secrets[..n].contains(secret))
+}
+
+/// The settings under the file's own keys, in bytes, and without secrets.
 fn describe(config: &Config) -> Value {
     let network = config.network;
     json!({
@@ -67,6 +73,8 @@ fn describe(config: &Config) -> Value {
             "advertise": network.advertise.map(|ip| ip.to_string()),
             "mtu": network.mtu,
         },
+        "metrics": config.metrics_port.map(|port| json!({ "port": port })),
+        "auth": { "hash": config.auth.hash.name(), "group": config.auth.group.name() },
         "admin": config.admin.as_ref().map(|admin| json!({ "hosts": names(&admin.hosts) })),
         "tenant": config.tenants.iter().map(tenant).collect::<Vec<_>>(),
     })
@@ -95,6 +103,11 @@ fn tenant(tenant: &Tenant) -> Value {
         "name": tenant.name,
         "hosts": names(&tenant.hosts),
         "drives": tenant.drives,
+        "authentication": match &tenant.keys {
+            None => "none",
+            Some(keys) if keys.controller.is_none() => "one-way",
+            Some(_) => "mutual",
+        },
         "weight": tenant.policy.weight,
         "class": match tenant.policy.class {
             Class::Ordinary => "ordinary",
