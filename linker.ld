@@ -32,7 +32,10 @@ SECTIONS
 
     . = ALIGN(4K);
     __read_only_end = .;
-    .data : { *(.data .data.*) }
+    .data : {
+        *(.data .data.*)
+        . = ALIGN(512); /* A PE file is whole sectors. */
+    }
     __file_end = .;
 
     .bss (NOLOAD) : ALIGN(16) {
@@ -49,6 +52,14 @@ SECTIONS
     . = ALIGN(2M);
     __image_end = .;
     __image_size = ABSOLUTE(__image_end - __image_start);
+
+    /* For the PE header. The EFI stub runs in a part of the image that ends with .bss. */
+    __pe_entry = ABSOLUTE(efi_entry - __image_start);
+    __pe_data_start = ABSOLUTE(__text_end - __image_start);
+    __pe_code_size = ABSOLUTE(__pe_data_start - 4K);
+    __pe_data_file_size = ABSOLUTE(__file_end - __text_end);
+    __pe_size = ABSOLUTE(ALIGN(__bss_end - __image_start, 4K));
+    __pe_data_size = ABSOLUTE(__pe_size - __pe_data_start);
 
     /DISCARD/ : { *(.eh_frame .eh_frame_hdr .interp) }
 }

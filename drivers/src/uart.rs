@@ -2,60 +2,120 @@
 
 use crate::mmio::Registers;
 
-/// An Arm PL011.
+/// Both designs have it first.
+const DATA: usize = 0x00;
+
+const PL011_FLAGS: usize = 0x18;
+const PL011_BUSY: u32 = 1 << 3;
+const PL011_FULL: u32 = 1 << 5;
+const PL011_CONTROL: usize = 0x30;
+const PL011_ENABLE_TRANSMIT: u32 = 1 << 8 | 1;
+
+const LINE_STATUS: usize = 0x14;
+const HOLDING_EMPTY: u32 = 1 << 5;
+const TRANSMITTER_EMPTY: u32 = 1 << 6;
+
+/// A UART.
 #[derive(Debug)]
-pub struct Pl011<R>(R);
+pub enum Uart<R> {
+    /// An Arm PL011. Make it with [`Uart::pl011`].
+    Pl011(R),
+    /// A 16550 with 32-bit registers, such as Synopsys's.
+    DesignWare(R),
+}
 
-impl<R: Registers> Pl011<R> {
-    const DATA: usize = 0x00;
-    const FLAGS: usize = 0x18;
-    const CONTROL: usize = 0x30;
-
-    const BUSY: u32 = 1 << 3;
-    const TRANSMIT_FULL: u32 = 1 << 5;
-    const ENABLE: u32 = 1 << 0;
-    const TRANSMIT_ENABLE: u32 = 1 << 8;
-
-    /// Turns the transmitter on, which nobody has done if there was no firmware.
-    pub fn new(registers: R) -> Self {
-        let control = registers.read32(Self::CONTROL);
-        registers.write32(Self::CONTROL, control | Self::ENABLE | Self::TRANSMIT_ENABLE);
-        Self(registers)
+impl<R: Registers> Uart<R> {
+    /// A PL011 with its transmitter on, which nobody has seen to if there was no firmware.
+    pub fn pl011(registers: R) -> Self {
+        registers.write32(PL011_CONTROL, registers.read32(PL011_CONTROL) | PL011_ENABLE_TRANSMIT);
+        Self::Pl011(registers)
     }
 
-    /// Queues `byte`, unless the FIFO is full.
+    /// Queues `byte`, if there is room.
     #[must_use]
     pub fn try_send(&mut self, byte: u8) -> bool {
-        let room = self.0.read32(Self::FLAGS) & Self::TRANSMIT_FULL == 0;
+        let (room, registers) = match self {
+            Self::Pl011(it) => (it.read32(PL011_FLAGS) & PL011_FULL == 0, it),
+            Self::DesignWare(it) => (it.read32(LINE_STATUS) & HOLDING_EMPTY != 0, it),
+        };
         if room {
-            self.0.write32(Self::DATA, byte.into());
+            registers.write32(DATA, byte.into());
         }
         room
     }
 
     /// Whether every queued byte has left the wire.
     pub fn is_idle(&self) -> bool {
-        self.0.read32(Self::FLAGS) & Self::BUSY == 0
+        match self {
+            Self::Pl011(it) => it.read32(PL011_FLAGS) & PL011_BUSY == 0,
+            Self::DesignWare(it) => it.read32(LINE_STATUS) & TRANSMITTER_EMPTY != 0,
+        }
     }
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
-    use crate::mmio::Mmio;
+    use core::cell::RefCell;
+
+    /// A device that takes only 32-bit accesses. Its function gets the offset, and what is written.
+    pub(crate) struct Words<F>(pub F);
+
+    macro_rules! refuse {
+        ($($int:ty, $read:ident, $write:ident;)*) => {$(
+            fn $read(&self, _: usize) -> $int {
+                panic!("a read of the wrong width")
+            }
+            fn $write(&self, _: usize, _: $int) {
+                panic!("a write of the wrong width")
+            }
+        )*};
+    }
+
+    impl<F: Fn(usize, Option<u32>) -> u32> Registers for Words<F> {
+        refuse! { u8, read8, write8; u16, read16, write16; u64, read64, write64; }
+
+        fn window(&self, _: usize, _: usize) -> Option<Self> {
+            None
+        }
+
+        fn read32(&self, offset: usize) -> u32 {
+            self.0(offset, None)
+        }
+
+        fn write32(&self, offset: usize, value: u32) {
+            self.0(offset, Some(value));
+        }
+    }
+
+    fn plain(words: &RefCell<[u32; 16]>) -> impl Registers {
+        Words(|offset: usize, written: Option<u32>| {
+            let word = &mut words.borrow_mut()[offset / 4];
+            *word = written.unwrap_or(*word);
+            *word
+        })
+    }
 
     #[test]
-    #[allow(unsafe_code)]
-    fn sends_only_when_the_fifo_has_room() {
-        let memory = alloc::vec![0u32; 16].leak();
-        // SAFETY: the memory is leaked and reached in no other way.
-        let registers = unsafe { Mmio::new(memory.as_mut_ptr().expose_provenance(), 64) };
-        registers.write32(0x30, 0x200);
-        let mut uart = Pl011::new(registers);
-        assert_eq!(registers.read32(0x30), 0x301);
+    fn a_pl011_sends_only_when_it_has_room() {
+        let words = RefCell::new([0; 16]);
+        plain(&words).write32(0x30, 0x200);
+        let mut uart = Uart::pl011(plain(&words));
+        assert_eq!(plain(&words).read32(0x30), 0x301);
         assert!(uart.try_send(b'a') && uart.is_idle());
-        registers.write32(0x18, 0x28);
+        plain(&words).write32(0x18, 0x28);
         assert!(!uart.try_send(b'b') && !uart.is_idle());
-        assert_eq!(registers.read32(0), u32::from(b'a'));
+        assert_eq!(words.borrow()[0], u32::from(b'a'));
+    }
+
+    #[test]
+    fn a_16550_sends_only_when_it_has_room() {
+        let words = RefCell::new([0; 16]);
+        let mut uart = Uart::DesignWare(plain(&words));
+        for (status, byte, sent, idle) in [(0x60, 1, 1, true), (0x20, 2, 2, false), (0, 3, 2, false)] {
+            plain(&words).write32(0x14, status);
+            assert_eq!((uart.try_send(byte), uart.is_idle()), (byte == sent, idle));
+            assert_eq!(words.borrow()[0], u32::from(sent));
+        }
     }
 }

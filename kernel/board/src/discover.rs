@@ -1,7 +1,7 @@
 //! Finds the machine's parts in its tree, by the bindings that Linux documents.
 
 use crate::tree::{Node, Tree};
-use crate::{Board, Conduit, Console, Error, Gic, pci};
+use crate::{Board, Conduit, Error, Family, Gic, MemoryRun, pci, stingray, uefi};
 use alloc::vec::Vec;
 use core::ops::Range;
 
@@ -9,18 +9,6 @@ use core::ops::Range;
 const GIC_FRAME: u64 = 0x1_0000;
 
 impl Tree<'_> {
-    /// The UART that `stdout-path` names, if there is a driver for it.
-    ///
-    /// This and [`Self::psci`] stand apart from [`Self::board`], so that the kernel can report an
-    /// error there and power off.
-    pub fn console(&self) -> Option<Console> {
-        // Line settings may follow a colon, and the path may be an alias.
-        let name = self.find("/chosen")?.text("stdout-path")?.split(':').next()?;
-        let path = if name.starts_with('/') { name } else { self.find("/aliases")?.text(name)? };
-        let node = self.find(path)?;
-        node.is("arm,pl011").then_some(Console::Pl011(node.registers(0x1000).ok()?))
-    }
-
     /// How to call firmware that has PSCI 0.2 or later, where function numbers are fixed.
     pub fn psci(&self) -> Option<Conduit> {
         let node = self.compatible("arm,psci-0.2").or_else(|| self.compatible("arm,psci-1.0"))?;
@@ -35,13 +23,21 @@ impl Tree<'_> {
     pub fn board(&self) -> Result<Board, Error> {
         let chosen = self.find("/chosen");
         let seeds = ["rng-seed", "kaslr-seed"].map(|name| chosen?.bytes(name));
-        let memory = self.memory()?;
+        let uefi_memory = chosen.map_or(Ok(Vec::new()), uefi::memory_map)?;
+        let memory = match &uefi_memory[..] {
+            [] => self.memory()?,
+            runs => runs.iter().filter_map(MemoryRun::usable).collect(),
+        };
+        if memory.is_empty() {
+            return Err(Error::Missing("memory"));
+        }
         let gic = self
             .compatible("arm,gic-v3")
             .ok_or(Error::Missing("GICv3 (QEMU needs -M virt,gic-version=3)"))?;
         let its = gic.children().find(|node| node.is("arm,gic-v3-its"));
         Ok(Board {
             model: self.root().text("model").unwrap_or_default().into(),
+            family: self.family(),
             initrd: chosen.map_or(Ok(None), initrd)?,
             memory,
             reserved: self.reserved()?,
@@ -51,13 +47,21 @@ impl Tree<'_> {
             entropy: seeds.into_iter().flatten().flatten().copied().collect(),
             command_line: chosen.and_then(|it| it.text("bootargs")).unwrap_or_default().into(),
             bridges: pci::bridges(self, its)?,
+            rng200: self.rng200(),
+            watchdog: self.watchdog(),
+            uefi_memory,
+            boot_count: chosen.and_then(uefi::boot_count),
         })
     }
 
-    fn memory(&self) -> Result<Vec<Range<u64>>, Error> {
+    fn family(&self) -> Family {
+        let known = [("linux,dummy-virt", Family::Virt), ("brcm,stingray", Family::Stingray)];
+        known.iter().find(|(name, _)| self.root().is(name)).map_or(Family::Other, |it| it.1)
+    }
+
+    pub(crate) fn memory(&self) -> Result<Vec<Range<u64>>, Error> {
         let nodes = self.root().children().filter(|it| it.text("device_type") == Some("memory"));
-        let banks = all_regions(nodes)?;
-        if banks.is_empty() { Err(Error::Missing("memory")) } else { Ok(banks) }
+        all_regions(nodes)
     }
 
     fn reserved(&self) -> Result<Vec<Range<u64>>, Error> {
@@ -66,6 +70,9 @@ impl Tree<'_> {
             all_regions(self.find("/reserved-memory").into_iter().flat_map(Node::children))?;
         let listed = self.fdt.memory_reservations();
         ranges.extend(listed.map(|it| it.address()..it.address().saturating_add(it.size())));
+        if self.family() == Family::Stingray {
+            ranges.extend(stingray::HOLES);
+        }
         Ok(ranges)
     }
 

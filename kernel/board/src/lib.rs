@@ -11,7 +11,10 @@ mod clock;
 mod discover;
 mod memory;
 mod pci;
+mod peripherals;
+mod stingray;
 mod tree;
+mod uefi;
 
 use alloc::{string::String, vec::Vec};
 use core::ops::Range;
@@ -19,14 +22,19 @@ use core::ops::Range;
 pub use clock::Clock;
 pub use memory::{PAGE, overlap};
 pub use pci::{Bridge, BridgeKind, MsiRange, MsiSource, Window, WindowKind};
+pub use peripherals::{Console, UartKind, Watchdog};
+pub use stingray::SocWord;
 pub use tree::Tree;
+pub use uefi::{BootCount, Handover, MemoryRun};
 
 /// The parts of a machine that the kernel uses. Disabled nodes are left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Board {
     /// The name that the machine gives itself, or empty.
     pub model: String,
-    /// The banks of RAM.
+    /// What kind of machine it is.
+    pub family: Family,
+    /// The banks of RAM. After UEFI, only what its memory map leaves free.
     pub memory: Vec<Range<u64>>,
     /// RAM that belongs to firmware or the loader.
     pub reserved: Vec<Range<u64>>,
@@ -44,6 +52,14 @@ pub struct Board {
     pub command_line: String,
     /// The PCIe host bridges.
     pub bridges: Vec<Bridge>,
+    /// The registers of a Broadcom RNG200.
+    pub rng200: Option<Range<u64>>,
+    /// The watchdog.
+    pub watchdog: Option<Watchdog>,
+    /// UEFI's memory map, or empty after another loader.
+    pub uefi_memory: Vec<MemoryRun>,
+    /// The loader's boot counter.
+    pub boot_count: Option<BootCount>,
 }
 
 /// The register blocks of a GICv3.
@@ -66,11 +82,15 @@ pub enum Conduit {
     Smc,
 }
 
-/// The UART that the loader printed on.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Console {
-    /// An Arm PL011, with its registers.
-    Pl011(Range<u64>),
+/// The machines that the kernel knows more about than their trees say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// QEMU's `virt`.
+    Virt,
+    /// A Broadcom Stingray, which has the registers of [`SocWord`].
+    Stingray,
+    /// Any other.
+    Other,
 }
 
 /// Why a device tree does not describe a usable machine.

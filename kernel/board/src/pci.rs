@@ -16,6 +16,8 @@ pub struct Bridge {
     pub buses: RangeInclusive<u8>,
     /// Where BARs may go.
     pub windows: Vec<Window>,
+    /// The RAM that functions reach, from `dma-ranges`. Empty if the tree does not say.
+    pub inbound: Vec<Window>,
     /// The requesters whose MSIs reach the board's ITS.
     pub msi_map: Vec<MsiRange>,
     /// The bits of a requester id that `msi_map` looks at.
@@ -126,25 +128,27 @@ fn bridge(node: Node, kind: BridgeKind, its: Option<u64>) -> Result<Bridge, Erro
         kind,
         registers,
         buses: first as u8..=last as u8,
-        windows: windows(node)?,
+        windows: windows(node, "ranges")?,
+        // An ECAM bridge's are firmware's business.
+        inbound: if kind == BridgeKind::Ecam { Vec::new() } else { windows(node, "dma-ranges")? },
         msi_map: msi_map.collect(),
         msi_mask: node.number("msi-map-mask")?.map_or(u16::MAX, |mask| mask as u16),
     })
 }
 
-fn windows(node: Node) -> Result<Vec<Window>, Error> {
-    let parent = node.parent().ok_or_else(|| node.invalid("ranges"))?;
+fn windows(node: Node, property: &'static str) -> Result<Vec<Window>, Error> {
+    let parent = node.parent().ok_or_else(|| node.invalid(property))?;
     // A PCI address is a cell of flags and two of address.
-    let rows = node.rows("ranges", [1, 2, parent.cells()?[0], node.cells()?[1]])?;
+    let rows = node.rows(property, [1, 2, parent.cells()?[0], node.cells()?[1]])?;
     let window = |[flags, bus, address, size]: [u64; 4]| {
         let kind = match flags >> 24 & 3 {
-            _ if bus.checked_add(size).is_none() => return Err(node.invalid("ranges")),
+            _ if bus.checked_add(size).is_none() => return Err(node.invalid(property)),
             1 => WindowKind::Io,
             2 => WindowKind::Memory32,
             3 => WindowKind::Memory64,
-            _ => return Err(node.invalid("ranges")),
+            _ => return Err(node.invalid(property)),
         };
-        let cpu = node.translate("ranges", address, size)?.start;
+        let cpu = node.translate(property, address, size)?.start;
         Ok(Window { kind, prefetchable: flags & 1 << 30 != 0, bus, cpu, size })
     };
     rows.into_iter().map(window).collect()

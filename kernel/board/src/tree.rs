@@ -2,14 +2,14 @@
 
 use crate::Error;
 use alloc::vec::Vec;
-use core::ops::Range;
+use core::{fmt, ops::Range};
 use dtoolkit::fdt::{Fdt, FdtNode, FdtProperty};
 use dtoolkit::{Node as _, Property as _};
 
 const MAX_DEPTH: usize = 32;
 
 /// The kernel maps 48 bits of address, one to one.
-const ADDRESS_LIMIT: u64 = 1 << 48;
+pub(crate) const ADDRESS_LIMIT: u64 = 1 << 48;
 
 /// A device tree that is well formed, whatever it describes.
 #[derive(Debug)]
@@ -24,6 +24,13 @@ struct Entry<'a> {
     node: FdtNode<'a>,
     parent: Option<usize>,
     properties: Vec<FdtProperty<'a>>,
+}
+
+/// The tree as source text, disabled nodes included.
+impl fmt::Display for Tree<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.fdt.fmt(f)
+    }
 }
 
 impl<'a> Tree<'a> {

@@ -111,7 +111,7 @@ const IMAGE: Range<u64> = 0x8020_0000..0x8100_0000;
 fn describes_the_machine_in_cpu_addresses() {
     let blob = Source::new().0.to_dtb();
     let tree = Tree::parse(&blob).unwrap();
-    assert_eq!(tree.console(), Some(Console::Pl011(0x68a0_1000..0x68a0_2000)));
+    assert_eq!(tree.console(), Some(Console { kind: UartKind::Pl011, registers: 0x68a0_1000..0x68a0_2000 }));
     assert_eq!(tree.psci(), Some(Conduit::Smc));
     let window = Window {
         kind: WindowKind::Memory64,
@@ -122,6 +122,7 @@ fn describes_the_machine_in_cpu_addresses() {
     };
     let expected = Board {
         model: "Test board".into(),
+        family: Family::Other,
         memory: vec![0x8_8000_0000..0x9_8000_0000, 0x8000_0000..0x1_0000_0000],
         reserved: vec![0x8_8000_0000..0x8_8040_0000, 0x8f00_0000..0x8f10_0800],
         cpus: vec![0, 1, 0x100, 0x101],
@@ -140,9 +141,14 @@ fn describes_the_machine_in_cpu_addresses() {
             // The ECAM has room for four.
             buses: 2..=5,
             windows: vec![window],
+            inbound: vec![],
             msi_map: vec![MsiRange { requester: 0x200, devices: 0x1_0000..0x1_0100 }],
             msi_mask: 0xfff8,
         }],
+        rng200: None,
+        watchdog: None,
+        uefi_memory: vec![],
+        boot_count: None,
     };
     assert_eq!(tree.board(), Ok(expected));
 }
@@ -170,6 +176,54 @@ fn free_memory_is_whole_pages_that_nobody_else_has() {
     ];
     assert_eq!(board.free_memory(IMAGE), expected);
     assert!(board.is_ram(&(0xe000_0000..0x1_1000_0000)) && !board.is_ram(&(0x2000..0x3001)));
+}
+
+#[test]
+fn what_uefi_knows_replaces_what_the_tree_says() {
+    const WRITE_BACK: u64 = 0xf;
+    let runs = [
+        (7, 0x8000_0000, WRITE_BACK),
+        (4, 0x8010_0000, WRITE_BACK),
+        (6, 0x8020_0000, WRITE_BACK),
+        (9, 0x8030_0000, WRITE_BACK),
+        (7, 0x8040_0000, 1),
+        (7, 0x8050_0000, WRITE_BACK | 1 << 18),
+        (4, 0x8060_0000, WRITE_BACK | 1 << 63),
+        (2, 0x90_0000_0000, WRITE_BACK),
+        (7, u64::MAX - 0xfff, WRITE_BACK),
+    ];
+    let run = |(kind, start, attributes)| MemoryRun { kind, start, pages: 256, attributes };
+    let mut handover = Handover { memory: runs.map(run).into(), ..Handover::default() };
+    let blob = Source::new().0.to_dtb();
+    let amended = |it: &_| Tree::parse(&Tree::parse(&blob).unwrap().amended(it)).unwrap().board();
+
+    let board = amended(&handover).unwrap();
+    assert_eq!(board.free_memory(IMAGE), [0x8000_0000..0x8020_0000, 0x90_0000_0000..0x90_0010_0000]);
+    assert_eq!((board.initrd, &*board.command_line), (None, "quiet"));
+    assert_eq!(board.uefi_memory, handover.memory);
+
+    handover.command_line = "Image.2 verbose".into();
+    handover.initrd = Some(0x8000_0000..0x8000_0007);
+    handover.entropy = vec![9];
+    handover.boot_count = Some(BootCount { count: 2, limit: 5 });
+    let board = amended(&handover).unwrap();
+    assert_eq!((board.initrd, board.command_line), (handover.initrd, handover.command_line));
+    assert_eq!((&board.entropy[..5], board.boot_count), (&[1, 2, 3, 4, 9][..], handover.boot_count));
+}
+
+#[test]
+fn earlycon_names_the_console_only_if_it_can_be_a_16550() {
+    let console = |word: &str| {
+        let mut source = Source::new();
+        source.at("/chosen").text("bootargs", &format!("Image earlycon={word} quiet"));
+        Tree::parse(&source.0.to_dtb()).unwrap().console().unwrap()
+    };
+    let named = Console { kind: UartKind::DesignWare, registers: 0x68a0_0000..0x68a0_0100 };
+    assert_eq!(console("uart8250,mmio32,0x68A00000,115200n8"), named);
+    for address in ["0x80000000", "0x68a00002", "0x0", "0xffffffffffffff00", "0xz", ""] {
+        assert_eq!(console(&format!("uart8250,mmio32,{address}")).kind, UartKind::Pl011);
+    }
+    assert_eq!(console("uart8250,mmio,0x68a00000").kind, UartKind::Pl011);
 }
 
 #[test]
@@ -218,7 +272,7 @@ fn damage_never_panics_or_frees_what_is_taken() {
             blob[at..at + 4].copy_from_slice(&word.to_be_bytes());
         }
         let Ok(tree) = Tree::parse(&blob) else { continue };
-        let _ = (tree.console(), tree.psci());
+        let _ = (tree.console(), tree.psci(), tree.to_string(), tree.amended(&Handover::default()));
         let Ok(board) = tree.board() else { continue };
         accepted += 1;
         for run in board.free_memory(IMAGE) {

@@ -5,12 +5,18 @@
 use crate::arch::{entry, map, psci};
 use crate::cpu::{Cores, Cpu};
 use crate::machine::{Devices, Machine};
-use crate::{console, gic, heap, selftest, serve, stop::stop, time};
-use alloc::vec::Vec;
+use crate::console::{self, stage};
+use crate::diagnose::{self, Arrival};
+use crate::{gic, heap, say, selftest, serve, stop::stop, time};
+use alloc::{format, vec::Vec};
 use core::ops::Range;
 use core::{ptr, slice};
-use gimbal_board::{Board, Console, Tree, overlap};
-use gimbal_drivers::{dma::Arena, mmio::Mmio, uart::Pl011};
+use gimbal_board::{Board, BootCount, Console, Family, SocWord, Tree, UartKind, overlap};
+use gimbal_drivers::dma::{Arena, OutOfMemory};
+use gimbal_drivers::{mmio::Mmio, rng200, sp805, uart::Uart};
+
+/// A UEFI memory map has many scraps, which would use up the arena's few banks.
+const SHORTEST_RUN: u64 = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -26,37 +32,71 @@ enum Error {
     Frequency,
     #[error(transparent)]
     Gic(#[from] gic::Error),
+    #[error(transparent)]
+    Memory(#[from] OutOfMemory),
 }
 
-/// Where `entry.s` leaves the boot core.
+/// Where `entry.s` leaves the boot core, which the loader started at exception `level`.
 ///
 /// # Safety
 ///
 /// It is called once, with the device tree mapped and describing this machine.
-pub unsafe extern "C" fn from_loader(tree: *const u8, len: usize) -> ! {
+pub unsafe extern "C" fn from_loader(tree: *const u8, len: usize, level: u8) -> ! {
     // SAFETY: this function is called once.
     unsafe { heap::init() };
     // SAFETY: the caller has mapped these bytes, and the borrow ends before the map changes.
     let tree = Tree::parse(unsafe { slice::from_raw_parts(tree, len) });
-    let console = tree.as_ref().ok().and_then(Tree::console).map(|Console::Pl011(range)| range);
+    let console = tree.as_ref().ok().and_then(Tree::console);
     if let Some(conduit) = tree.as_ref().ok().and_then(Tree::psci) {
         psci::init(conduit);
     }
-    let board = tree.and_then(|tree| tree.board()).map_err(Error::from).and_then(checked);
+    let board = tree.as_ref().map_err(Clone::clone).and_then(Tree::board);
+    let board = board.map_err(Error::from).and_then(checked).map(|mut board| {
+        board.command_line = format!("{} {}", board.command_line, entry::built_in_command_line());
+        board
+    });
 
     // With a bad board, the console is mapped all the same, to say what is wrong.
     let usable = board.as_ref().ok();
+    let asks = |word| usable.is_some_and(|it| it.command_line.split(' ').any(|it| it == word));
+    let source = tree.ok().filter(|_| asks(diagnose::WORD)).map(|tree| format!("{tree}"));
     let free = usable.map(|board| board.free_memory(entry::image())).unwrap_or_default();
-    let registers: Vec<_> = usable.into_iter().flat_map(devices).chain(console.clone()).collect();
+    let uart = console.as_ref().map(|console| console.registers.clone());
+    let registers: Vec<_> = usable.into_iter().flat_map(devices).chain(uart).collect();
     // SAFETY: no other core has started, the tree is dropped, and `checked` has seen to the rest.
     unsafe { map::install(&free, usable.and_then(|board| board.initrd.clone()), &registers) };
-    if let Some(range) = console {
+    if let Some(Console { kind, registers }) = console {
         // SAFETY: the console was just mapped.
-        console::init(Pl011::new(unsafe { mmio(&range) }));
+        let registers = unsafe { mmio(&registers) };
+        let uart = match kind {
+            UartKind::Pl011 => Uart::pl011(registers),
+            UartKind::DesignWare => Uart::DesignWare(registers),
+        };
+        let real = usable.is_some_and(|board| board.family != Family::Virt);
+        console::init(uart, real || asks("verbose") || source.is_some());
+    }
+
+    let board = board.unwrap_or_else(|error| stop(error));
+    let (version, at) = (env!("CARGO_PKG_VERSION"), entry::image().start);
+    stage!("version {version} on \"{}\", entered at EL{level}, running at {at:#x}", board.model);
+    let watchdog = board.watchdog.as_ref().map(|watchdog| {
+        stage!("stopping the watchdog");
+        // SAFETY: the watchdog is mapped.
+        unsafe { mmio(&watchdog.registers) }
+    });
+    let control = watchdog.as_ref().map(sp805::stop);
+    let arrival = source.map(|tree| Arrival { level, watchdog_control: control, tree });
+    if let Some(arrival) = &arrival {
+        diagnose::loader(&board, arrival);
+    }
+    if let Some(BootCount { count, limit: limit @ 1.. }) = board.boot_count {
+        say!("this is boot {count} of {limit} before the loader falls back to its recovery system");
+        say!("to stay in service, set bcm_max_boot_count to 0");
     }
 
     // SAFETY: the map above is that of this board.
-    match board.and_then(|board| unsafe { assemble(board, &free) }) {
+    match unsafe { assemble(board, &free, watchdog) } {
+        Ok(machine) if arrival.is_some() => diagnose::hardware(machine),
         Ok(machine) => serve::run(selftest::run_if_asked(machine)),
         Err(error) => stop(error),
     }
@@ -65,8 +105,11 @@ pub unsafe extern "C" fn from_loader(tree: *const u8, len: usize) -> ! {
 /// The registers and windows of every device but the console.
 fn devices(board: &Board) -> impl Iterator<Item = Range<u64>> {
     let gic = &board.gic;
-    let own = gic.redistributors.iter().chain([&gic.distributor]).chain(&gic.its).cloned();
-    own.chain(board.bridges.iter().flat_map(|bridge| bridge.ranges()))
+    let own = gic.redistributors.iter().chain([&gic.distributor]).chain(&gic.its);
+    let small = board.rng200.iter().chain(board.watchdog.as_ref().map(|it| &it.registers));
+    let words = SocWord::ALL.into_iter().filter(|_| board.family == Family::Stingray);
+    let bridges = board.bridges.iter().flat_map(|bridge| bridge.ranges());
+    own.chain(small).cloned().chain(words.map(SocWord::range)).chain(bridges)
 }
 
 fn checked(board: Board) -> Result<Board, Error> {
@@ -81,14 +124,15 @@ fn checked(board: Board) -> Result<Board, Error> {
 /// # Safety
 ///
 /// It is called once. The board's devices and initrd are mapped, and so is `free`, which is unused.
-unsafe fn assemble(mut board: Board, free: &[Range<u64>]) -> Result<Machine, Error> {
+unsafe fn assemble(mut board: Board, free: &[Range<u64>], watchdog: Option<Mmio>) -> Result<Machine, Error> {
     // SAFETY: no other core has started.
     unsafe { time::init() }.ok_or(Error::Frequency)?;
     let mut arena = Arena::default();
-    for run in free {
+    for run in free.iter().filter(|run| run.end - run.start >= SHORTEST_RUN) {
         // SAFETY: the runs are disjoint, and nothing else refers to them.
         arena.add(unsafe { &mut *bytes(run) });
     }
+    let cores = Cores::new(&board.cpus, psci::Gate::new(&mut arena)?);
     let config = match &board.initrd {
         Some(range) if range.is_empty() => Some(&[][..]),
         // SAFETY: the initrd is mapped read-only, and is no part of the arena.
@@ -102,19 +146,27 @@ unsafe fn assemble(mut board: Board, free: &[Range<u64>]) -> Result<Machine, Err
     {
         heap::grow(run);
     }
+    let mut entropy = core::mem::take(&mut board.entropy);
+    if let Some(range) = &board.rng200 {
+        stage!("reading the random number generator");
+        // SAFETY: the generator is mapped, and this is its only use.
+        match rng200::read(&unsafe { mmio(range) }, &time::now) {
+            Ok(bytes) => entropy.extend(bytes),
+            Err(error) => say!("the random number generator is unused: {error}"),
+        }
+    }
     // The multiplier is odd, so each step is a bijection and loses nothing gathered so far.
-    let entropy = core::mem::take(&mut board.entropy);
     let seed = entropy.iter().fold(time::now().nanos(), |seed, &byte| {
         (seed ^ u64::from(byte)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
     });
-    let cores = Cores::new(&board.cpus);
+    stage!("starting the interrupt controller");
     // SAFETY: the board's devices are mapped, and these are the only users of the GIC and bridges.
     let devices = unsafe {
         let its = gic::init(&board, cores.affinities(), &mut arena)?;
         Devices::new(board.bridges.clone(), its)
     };
     defmt::info!("{=usize} cores, {=usize} MiB free", cores.count(), arena.remaining() >> 20);
-    Ok(Machine { board, config, seed, entropy, arena, cpu: Cpu::init(), cores, devices })
+    Ok(Machine { board, config, seed, entropy, arena, cpu: Cpu::init(), cores, devices, watchdog })
 }
 
 fn bytes(range: &Range<u64>) -> *mut [u8] {

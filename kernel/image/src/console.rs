@@ -5,8 +5,8 @@
 use crate::{cpu, framing, log, stop};
 use core::fmt::Display;
 use core::hint::spin_loop;
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use gimbal_drivers::{mmio::Mmio, uart::Pl011};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use gimbal_drivers::{mmio::Mmio, uart::Uart};
 use spin::mutex::SpinMutex;
 
 /// Prints a line that a bare terminal can read. It waits for the UART, so it is not for IO paths.
@@ -15,9 +15,26 @@ macro_rules! say {
 }
 pub(crate) use say;
 
+/// Names the next step of bring-up, so that the last line of a board that hangs says where.
+macro_rules! stage {
+    ($($argument:tt)*) => {
+        if $crate::console::names_stages() {
+            $crate::console::line(format_args!($($argument)*))
+        }
+    };
+}
+pub(crate) use stage;
+
+static STAGES: AtomicBool = AtomicBool::new(false);
+
+/// Whether [`stage!`] prints.
+pub fn names_stages() -> bool {
+    STAGES.load(Relaxed)
+}
+
 struct Console {
     /// Without one, output is discarded.
-    uart: Option<Pl011<Mmio>>,
+    uart: Option<Uart<Mmio>>,
     /// The rest of the frame that is going out.
     unsent: heapless::Deque<u8, { framing::framed_len(log::MAX_FRAME) }>,
     in_line: bool,
@@ -81,8 +98,9 @@ fn try_with<T>(work: impl FnOnce(&mut Console) -> T) -> Option<T> {
     Some(result)
 }
 
-/// Gives the console its UART.
-pub fn init(uart: Pl011<Mmio>) {
+/// Gives the console its UART, and says whether [`stage!`] prints.
+pub fn init(uart: Uart<Mmio>, stages: bool) {
+    STAGES.store(stages, Relaxed);
     CONSOLE.lock().uart = Some(uart);
 }
 

@@ -6,14 +6,16 @@
 
 #![allow(unsafe_code)]
 
-use crate::arch::psci;
-use crate::{gic, stop, time};
+use crate::arch::psci::{self, Gate};
+use crate::{console::stage, gic, stop, time};
 use aarch64_cpu::asm::{barrier, wfi};
 use aarch64_cpu::registers::{CNTV_CTL_EL0, CNTV_CVAL_EL0, MPIDR_EL1, TPIDR_EL1};
 use aarch64_cpu::registers::{Readable, Writeable};
 use alloc::{boxed::Box, vec::Vec};
 use core::marker::PhantomData;
-use gimbal_base::Instant;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use gimbal_base::{Instant, Span};
+use gimbal_drivers::clock::Clock;
 use spin::mutex::SpinMutex;
 
 pub use crate::gic::wake;
@@ -21,10 +23,15 @@ pub use crate::gic::wake;
 /// The most cores that the kernel uses.
 pub const MAX_CORES: usize = 8;
 
+/// How long a core may take to start. Hardware needs milliseconds, and a starved emulator seconds.
+const START_LIMIT: Span = Span::from_secs(20);
+
 /// What a core runs.
 pub type Task = Box<dyn FnOnce(Cpu) + Send>;
 
 static TASKS: [SpinMutex<Option<Task>>; MAX_CORES] = [const { SpinMutex::new(None) }; MAX_CORES];
+
+static BEGUN: [AtomicBool; MAX_CORES] = [const { AtomicBool::new(false) }; MAX_CORES];
 
 /// The index of the calling core.
 #[inline]
@@ -85,6 +92,9 @@ pub enum StartError {
     /// PSCI returned an error.
     #[error("firmware did not start core {0}: {1}")]
     Refused(usize, smccc::psci::Error),
+    /// PSCI returned success, and nothing happened.
+    #[error("firmware agreed to start core {0}, but it has not come up")]
+    Silent(usize),
 }
 
 /// The cores that the kernel can use.
@@ -93,17 +103,19 @@ pub struct Cores {
     affinities: Vec<u64>,
     /// Firmware cannot be relied on to refuse a core that it is still starting.
     started: [bool; MAX_CORES],
+    gate: Gate,
 }
 
 impl Cores {
     /// Numbers the board's `cpus`, from the calling one.
-    pub(crate) fn new(cpus: &[u64]) -> Self {
+    pub(crate) fn new(cpus: &[u64], gate: Gate) -> Self {
         const AFFINITY: u64 = 0xff_00ff_ffff;
         let own = MPIDR_EL1.get() & AFFINITY;
         let others = cpus.iter().copied().filter(|&cpu| cpu != own && psci::is_present());
         Self {
             affinities: [own].into_iter().chain(others).take(MAX_CORES).collect(),
             started: core::array::from_fn(|core| core == 0),
+            gate,
         }
     }
 
@@ -116,14 +128,18 @@ impl Cores {
         self.affinities.len()
     }
 
-    /// Runs `task` on `core`, without waiting for it to begin. If it returns, the core halts.
+    /// Runs `task` on `core`, and waits for it to begin. If it returns, the core halts.
     pub fn start(&mut self, core: usize, task: Task) -> Result<(), StartError> {
         let affinity = self.affinities.get(core).filter(|_| !self.started[core]);
         let &affinity = affinity.ok_or(StartError::NoSuchCore(core))?;
         self.started[core] = true;
+        stage!("starting core {core}, MPIDR {affinity:#x}");
         *TASKS[core].lock() = Some(task);
         // SAFETY: the index is in range, and is used this once.
-        unsafe { psci::start(affinity, core) }.map_err(|error| StartError::Refused(core, error))
+        let called = unsafe { psci::start(&self.gate, affinity, core) };
+        called.map_err(|error| StartError::Refused(core, error))?;
+        let begun = || BEGUN[core].load(Relaxed).then_some(());
+        time::now.wait(START_LIMIT, begun).ok_or(StartError::Silent(core))
     }
 }
 
@@ -131,6 +147,7 @@ impl Cores {
 pub(crate) extern "C" fn secondary() -> ! {
     let cpu = Cpu::init();
     let task = TASKS[current()].lock().take();
+    BEGUN[current()].store(true, Relaxed);
     if let Some(task) = task {
         task(cpu);
     }

@@ -7,8 +7,9 @@ use crate::cpu::{Cores, Cpu};
 use crate::gic::{Its, MsiMessage};
 use alloc::vec::Vec;
 use core::ops::Range;
-use gimbal_board::{Board, Bridge};
-use gimbal_drivers::{dma::Arena, mmio::Mmio};
+use gimbal_board::{Board, Bridge, Family, SocWord};
+use gimbal_drivers::dma::Arena;
+use gimbal_drivers::mmio::{Mmio, Registers};
 
 /// A booted machine, with only its first core running.
 pub struct Machine {
@@ -28,6 +29,16 @@ pub struct Machine {
     pub cores: Cores,
     /// The way to PCIe devices.
     pub devices: Devices,
+    /// The registers of the watchdog, which is stopped.
+    pub watchdog: Option<Mmio>,
+}
+
+impl Machine {
+    /// Reads a register of a Stingray. Gives `None` on any other machine.
+    pub fn soc_word(&self, word: SocWord) -> Option<u32> {
+        // SAFETY: on a Stingray the word is mapped, and reading it changes nothing.
+        (self.board.family == Family::Stingray).then(|| unsafe { mmio(&word.range()) }.read32(0))
+    }
 }
 
 /// Registers and interrupts behind the host bridges, which are numbered as in [`Board::bridges`].

@@ -17,6 +17,10 @@ mod console;
 #[cfg(target_os = "none")]
 mod cpu;
 #[cfg(target_os = "none")]
+mod diagnose;
+#[cfg(target_os = "none")]
+mod efi;
+#[cfg(target_os = "none")]
 mod gic;
 #[cfg(target_os = "none")]
 mod heap;
@@ -32,6 +36,8 @@ mod serve;
 mod stop;
 #[cfg(target_os = "none")]
 mod time;
+#[cfg(target_os = "none")]
+mod watchdog;
 
 #[cfg(target_os = "none")]
 use console::say;

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use crate::arch::psci;
-use crate::{console, cpu};
+use crate::{console, cpu, watchdog};
 use aarch64_cpu::asm::wfi;
 use core::fmt::Display;
 use core::panic::PanicInfo;
@@ -14,6 +14,8 @@ static STOPPING: AtomicUsize = AtomicUsize::new(NOBODY);
 const NOBODY: usize = usize::MAX;
 
 /// Prints `message` and powers the machine off. If firmware cannot, the core halts.
+///
+/// So it does under a running watchdog, which then restarts a target that failed in service.
 pub fn stop(message: impl Display) -> ! {
     stop_with(&message)
 }
@@ -31,7 +33,9 @@ fn stop_with(message: &dyn Display) -> ! {
         Err(core) if core == cpu::current() => {}
         Err(_) => halt(),
     }
-    psci::power_off();
+    if !watchdog::is_running() {
+        psci::power_off();
+    }
     halt()
 }
 

@@ -6,23 +6,41 @@
     add \register, \register, :lo12:\symbol
 .endm
 
-// The header of an arm64 Image (Linux's Documentation/arch/arm64/booting.rst).
-.section .text.header, "ax"
-.global _start
-_start:
-    nop                             // An EFI application starts with "MZ" here.
-    b primary_entry
-    .quad 0                         // Offset from a 2 MiB boundary.
-    .quad __image_size
-    .quad 0b1010                    // Little-endian, 4 KiB pages, placed anywhere.
-    .quad 0, 0, 0
-    .ascii "ARM\x64"
-    .long 0                         // Offset of the PE header, which the rest of the page is for.
-    .balign 4096
+// Firmware calls this with its own map and stack. x0 and x1 pass through to Rust.
+.global efi_entry
+efi_entry:
+    mov x9, x30
+    bl relocate
+    mov x30, x9
+    b {efi}
+
+// Turns firmware's MMU and caches off, and goes to the image at x1 with x0 as it is. The code from
+// here to the label that ends it must be in memory, not just in a cache.
+.global leave_firmware, leave_firmware_end
+leave_firmware:
+    msr daifset, #0xf
+    ic iallu                        // Other code may have run where the image now lies.
+    dsb sy
+    isb
+    mov x3, #0x1005
+    mrs x2, currentel
+    cmp x2, #2 << 2
+    b.ne 1f
+    mrs x2, sctlr_el2
+    bic x2, x2, x3
+    msr sctlr_el2, x2
+    b 2f
+1:  mrs x2, sctlr_el1
+    bic x2, x2, x3
+    msr sctlr_el1, x2
+2:  isb
+    br x1
+leave_firmware_end:
 
 // x0: the device tree.
 primary_entry:
     mov x19, x0
+    mrs x23, currentel
     bl enter_el1
 
     // The early map covers the image and the tree, which is all that is known to be RAM. Its tables
@@ -50,18 +68,7 @@ primary_entry:
     mov x0, x20
     bl use_tables
 
-    // Every relocation of a static position-independent executable is R_AARCH64_RELATIVE.
-    address x0, __relocations_start
-    address x1, __relocations_end
-    address x2, __image_start
-    b 3f
-2:  ldr x4, [x0, #16]
-    ldr x3, [x0], #24
-    add x4, x4, x2
-    str x4, [x2, x3]
-3:  cmp x0, x1
-    b.lo 2b
-
+    bl relocate
     address x0, __bss_start
     address x2, __bss_end
     sub x2, x2, x0
@@ -72,7 +79,23 @@ primary_entry:
     bl become_core
     mov x0, x19
     mov x1, x22
+    lsr x2, x23, #2
     b {boot}
+
+// Every relocation of a static position-independent executable is R_AARCH64_RELATIVE, which sets a
+// word whatever it held. So a copy of a relocated image can be relocated again. Uses x2 to x6.
+relocate:
+    address x5, __relocations_start
+    address x6, __relocations_end
+    address x2, __image_start
+    b 2f
+1:  ldr x4, [x5, #16]
+    ldr x3, [x5], #24
+    add x4, x4, x2
+    str x4, [x2, x3]
+2:  cmp x5, x6
+    b.lo 1b
+    ret
 
 // x0: the root table's address plus the core's index, so that no memory is read past the caches.
 .global secondary_entry
@@ -241,6 +264,12 @@ vectors:
 .size GIMBAL_CONFIG, {config_size}
 GIMBAL_CONFIG:
     .zero {config_size}
+
+.global GIMBAL_COMMAND_LINE
+.type GIMBAL_COMMAND_LINE, %object
+.size GIMBAL_COMMAND_LINE, {command_line_size}
+GIMBAL_COMMAND_LINE:
+    .zero {command_line_size}
 
 .section .uninit.entry, "aw", %nobits
 .balign 4096

@@ -6,7 +6,7 @@ mod report;
 
 use crate::arch::crc::HardwareCrc;
 use crate::cpu::{self, Cpu};
-use crate::{heap, log, machine::Machine, say, stop::stop, time};
+use crate::{heap, log, machine::Machine, say, stop::stop, time, watchdog};
 use alloc::boxed::Box;
 use buses::Buses;
 use gimbal_base::Span;
@@ -79,14 +79,18 @@ pub fn run(mut machine: Machine) -> ! {
         let started = machine.cores.start(index, Box::new(move |cpu| work(core, cpu, polling)));
         started.unwrap_or_else(|error| stop(error));
     }
+    watchdog::start(&mut machine, layout.cores());
     work(cores.remove(0), machine.cpu, polling)
 }
 
 #[inline(never)]
 fn work(mut core: Core<NetQueue<Mmio>, Nvme<Mmio>, Board>, mut cpu: Cpu, polling: bool) -> ! {
     let has_console = cpu.index() == 0;
+    let mut pulse = watchdog::Pulse::default();
     loop {
-        core.pass(time::now());
+        let now = time::now();
+        pulse.beat(now);
+        core.pass(now);
         if !(has_console && log::drain())
             && let Some(until) = core.rest()
         {
