@@ -111,7 +111,8 @@ fn remarks(plan: &Plan, report: &Report) {
         let TenantReport { name, queues, queue_depth, .. } = tenant;
         if *queues < workload.options.queues || *queue_depth < workload.depth {
             say(format_args!(
-                "warning: {name}: the target granted only {queues} queues of depth {queue_depth}"
+                "warning: {name}: the target granted only queues={queues}, depth={queue_depth}; \
+                 the other IOs waited here"
             ));
         }
         if let Some(error) = &tenant.error {

@@ -7,17 +7,22 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 /// How the program ends.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
+    /// All went well.
     Success = 0,
+    /// A file is bad, or an IO failed.
     Failed = 1,
+    /// The arguments are bad.
     Usage = 2,
+    /// The target is unreachable, or refuses.
     Unreachable = 3,
+    /// A signal cut a benchmark short.
     Interrupted = 130,
 }
 
 impl Exit {
-    pub const HELP: &str = "Exit codes: 0 success, 1 a bad file or a failed IO, 2 bad arguments, \
+    pub(crate) const HELP: &str = "Exit codes: 0 success, 1 a bad file or a failed IO, 2 bad arguments, \
                             3 the target is unreachable or refuses, 130 interrupted";
 }
 
@@ -47,18 +52,21 @@ impl std::error::Error for Refusal {}
 
 /// What a command has to say, in both forms.
 pub struct Output {
+    /// For people.
     pub text: String,
+    /// For `--json`.
     pub json: Value,
+    /// The exit code.
     pub exit: Exit,
 }
 
 impl Output {
-    pub fn success(text: String, json: Value) -> Self {
+    pub(crate) fn success(text: String, json: Value) -> Self {
         Self { text, json, exit: Exit::Success }
     }
 
     /// Reports `error` on standard error.
-    pub fn failure(error: anyhow::Error) -> Self {
+    pub(crate) fn failure(error: anyhow::Error) -> Self {
         let exit = match error.downcast_ref() {
             Some(Refusal::Usage(_)) => Exit::Usage,
             Some(Refusal::Unreachable(_)) => Exit::Unreachable,
@@ -70,7 +78,7 @@ impl Output {
         Self { text: String::new(), json: json!({ "error": message }), exit }
     }
 
-    pub fn print(self, json: bool) -> Exit {
+    pub(crate) fn print(self, json: bool) -> Exit {
         let text = if json { format!("{:#}\n", self.json) } else { printable(&self.text) };
         match io::stdout().write_all(text.as_bytes()) {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => {

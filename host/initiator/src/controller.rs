@@ -126,6 +126,11 @@ impl Controller {
         Ok(())
     }
 
+    pub(crate) fn close_io_queues(&mut self) {
+        self.connections.truncate(1);
+        self.limits.queues = 0;
+    }
+
     /// Runs an admin or fabrics command on the given queue, outside the credit window.
     pub(crate) fn call_on(&mut self, queue: usize, request: Request) -> Result<Reply, Error> {
         self.alive()?;

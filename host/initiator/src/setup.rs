@@ -76,9 +76,11 @@ impl Controller {
         self.limits
     }
 
-    /// Shuts the controller down and closes its connections.
+    /// Shuts the controller down and closes its connections. Unanswered requests are dropped.
     pub fn disconnect(mut self) -> Result<(), Error> {
         self.keep_alive_at = None;
+        // First, or the target's closing of them would look like a failure.
+        self.close_io_queues();
         self.configure(CC::EN::SET + CC::SHN::Normal)?;
         self.await_status(CSTS::SHST::Complete)
     }

@@ -3,3 +3,4 @@
 mod boot;
 mod linux;
 mod linux_host;
+mod user_space_host;
