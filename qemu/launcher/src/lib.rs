@@ -4,6 +4,7 @@
 
 mod console;
 mod drive_file;
+mod flash;
 mod machine;
 mod process;
 
@@ -11,6 +12,7 @@ use gimbal_wire::tcp::{DISCOVERY_PORT, FIRST_IO_PORT};
 
 pub use console::{Console, Line, Symbols};
 pub use drive_file::DriveFile;
+pub use flash::Flash;
 pub use machine::{Backing, Drive, Initrd, Machine, Network};
 pub use process::{Qemu, die_with_parent};
 

@@ -66,6 +66,8 @@ pub struct Drive {
 pub enum Backing {
     /// A raw file. Deallocating blocks punches holes in it.
     File(PathBuf),
+    /// Behind the Unix socket of an NBD server, such as a [`Flash`](crate::Flash) drive.
+    Nbd(PathBuf),
     /// Nowhere: the drive reads as zeros. For measuring.
     Null {
         /// The capacity.
@@ -139,6 +141,9 @@ impl Drive {
             // or a format from bytes that a tenant wrote.
             Backing::File(path) => {
                 with_text(drive + ",driver=raw,file.driver=file", "file.filename", path)
+            }
+            Backing::Nbd(socket) => {
+                with_text(drive + ",driver=nbd,server.type=unix", "server.path", socket)
             }
             Backing::Null { bytes } => {
                 format!("{drive},driver=null-co,read-zeroes=on,size={bytes}").into()

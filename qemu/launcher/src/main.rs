@@ -11,7 +11,10 @@ use std::{env, fs};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
 use gimbal_config::{Address, Config};
-use gimbal_qemu::{Console, Drive, DriveFile, Initrd, Line, Machine, Network, Symbols, ports};
+use gimbal_flash::Condition;
+use gimbal_qemu::{
+    Console, Drive, DriveFile, Flash, Initrd, Line, Machine, Network, Symbols, ports,
+};
 use gimbal_wire::tcp::DISCOVERY_PORT;
 use options::Options;
 
@@ -39,17 +42,21 @@ fn launch(options: Options) -> Result<()> {
     ensure!(image.is_file(), "there is no image at {image:?}; name one with --image");
     let symbols = Symbols::beside(&image)?;
     let files = open_drives(&options)?;
-    let drives = files.iter().map(|file| Drive {
-        block_size: options.block_size,
-        iops_limit: options.drive_iops,
-        ..file.drive()
-    });
-    let drives: Vec<_> = drives.collect();
+    let mut drives: Vec<_> = files.iter().map(DriveFile::drive).collect();
+    let network = network(&options, &drives)?;
+    let condition = if options.flash_clean { Condition::Clean } else { Condition::Fragmented };
+    for (drive, file) in drives.iter_mut().zip(&files) {
+        (drive.block_size, drive.iops_limit) = (options.block_size, options.drive_iops);
+        if let Some(model) = options.flash {
+            let flash = Flash { model, condition, slowdown: options.flash_slowdown };
+            drive.backing = flash.serve(&file.path)?;
+        }
+    }
     let machine = Machine {
         initrd: config.map(Initrd::Bytes),
         cores: options.cores,
         memory_mib: options.memory >> 20,
-        network: network(&options, &drives)?,
+        network,
         drives,
         command_line: options.append.unwrap_or_default(),
         extra_args: options.extra_args,

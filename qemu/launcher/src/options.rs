@@ -1,12 +1,14 @@
 //! The launcher's command line.
 
 use std::ffi::OsString;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, value_parser};
 use gimbal_config::units;
+use gimbal_flash::Model;
 
 /// Boots Gimbal under QEMU, with drives in files that persist between runs.
 #[derive(Parser)]
@@ -40,6 +42,16 @@ pub struct Options {
     /// Cap each drive at this many operations a second
     #[arg(long, value_name = "N", value_parser = units::count)]
     pub drive_iops: Option<u64>,
+    /// Make the drives behave as this model does: dct983, qlc, fast, cloud or throttle
+    #[arg(long, value_name = "MODEL")]
+    pub flash: Option<Model>,
+    /// Run the model this many times slower, so that emulation is not the limit
+    #[arg(long, value_name = "N", default_value = "100", requires = "flash",
+        value_parser = value_parser!(u32).range(1..=1000).try_map(NonZeroU32::try_from))]
+    pub flash_slowdown: NonZeroU32,
+    /// Start the model clean, not fragmented. The data is not touched
+    #[arg(long, requires = "flash")]
+    pub flash_clean: bool,
     /// The folder of the drive files
     #[arg(long, value_name = "FOLDER", default_value = "gimbal-drives")]
     pub dir: PathBuf,
