@@ -1,7 +1,7 @@
 //! The named scenarios that the targets, the sweeps and the experiments share.
 
 use anyhow::Context;
-use gimbal_base::Instant;
+use gimbal_base::{Instant, Span};
 use gimbal_flash::Condition::{self, Clean, Fragmented};
 
 use crate::lab::Lab;
@@ -121,10 +121,21 @@ pub fn crowd(lab: &Lab, tenants: u16) -> Scenario {
     lab.scenario(Fragmented, [light(lab, Fragmented, 0.2), heavy])
 }
 
+/// A reader beside a random writer, as measured on the real image.
+fn behind_qemu(lab: &Lab) -> Scenario {
+    let groups =
+        [Group::new(1, Workload::SMALL_READ), Group::new(1, Workload::SMALL_WRITE).depth(64)];
+    let (warm_up, measured) = (Span::from_secs(30), Span::from_secs(30));
+    Scenario { behind_qemu: true, warm_up, measured, ..lab.scenario(Fragmented, groups) }
+}
+
 fn extremes(lab: &Lab) -> Vec<Case> {
+    let pair = [Workload::SMALL_READ, Workload::SMALL_WRITE].map(|w| Group::new(1, w).depth(128));
     vec![
         ("load-80", loaded(lab, 40.0, 40.0)),
         ("write-overload", loaded(lab, 20.0, 125.0)),
+        ("behind-qemu", behind_qemu(lab)),
+        ("pair-4k", lab.scenario(Fragmented, pair)),
         ("crowd-256", crowd(lab, 256)),
     ]
 }

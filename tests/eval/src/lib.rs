@@ -5,6 +5,7 @@ mod baselines;
 pub mod calibration;
 pub mod cases;
 pub mod contender;
+mod emulated;
 pub mod experiments;
 pub mod lab;
 pub mod plot;

@@ -96,6 +96,8 @@ pub struct Scenario {
     pub model: Model,
     /// Its state at the start.
     pub condition: Condition,
+    /// Whether it is slowed and narrowed as `gimbal-qemu --flash` makes it.
+    pub behind_qemu: bool,
     /// Its tenants.
     pub groups: Vec<Group>,
     /// Whether hosts keep within their credits. Stock hosts do not.

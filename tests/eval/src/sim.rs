@@ -12,6 +12,7 @@ use gimbal_switch::{Credit, Io, IoId, Kind, Limits, Priority, Snapshot, Switch, 
 use hdrhistogram::Histogram;
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
+use crate::emulated::Emulated;
 use crate::scenario::{Group, Scenario};
 
 /// The fabric's round trip, all of it charged on the way to the target.
@@ -202,10 +203,14 @@ impl<'a> Simulation<'a> {
             groups.push(Share { rates, once_sent: latency.clone(), latency });
         }
         let ios = scenario.limits().ios;
+        let mut drive = scenario.model.build(scenario.condition, rng.random());
+        if scenario.behind_qemu {
+            drive = Box::new(Emulated::new(drive));
+        }
         Self {
             scenario,
             arbiter,
-            drive: scenario.model.build(scenario.condition, rng.random()),
+            drive,
             rng,
             hosts,
             timers,
