@@ -1,5 +1,6 @@
 //! What each command does.
 
+use gimbal_auth::{Random, Responder};
 use gimbal_wire::fabrics::{self, DiscoveryEntry, DiscoveryHeader, Property};
 use gimbal_wire::identify::{IdentifyController, IdentifyNamespace, cns};
 use gimbal_wire::register::offset;
@@ -41,6 +42,20 @@ pub fn io(shared: &Shared, command: &Command, data: &[u8]) -> Outcome {
         _ => return Err(Status::INVALID_OPCODE),
     }
     Ok((credit, Vec::new()))
+}
+
+pub fn authenticate(responder: &mut Responder, command: &Command, data: &[u8]) -> Outcome {
+    let len = gimbal_auth::command::length(command).unwrap();
+    assert_eq!(len, command.sgl().len);
+    if command.nsid == gimbal_auth::command::SEND.into() {
+        responder.send(data, &mut Random::new(&[b"thirty-two bytes, fixed for tests"]).unwrap());
+        return Ok((0, Vec::new()));
+    }
+    while !responder.is_ready() {
+        responder.step();
+    }
+    let mut message = vec![0; len as usize];
+    responder.receive(&mut message).map(|()| (0, message))
 }
 
 fn property(shared: &Shared, command: &Command) -> u64 {

@@ -7,6 +7,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Instant;
 
+use gimbal_auth::command::{CONNECT_ATR, RECEIVE, SEND};
+use gimbal_auth::{Preference, Responder, State};
 use gimbal_wire::fabrics::{self, Connect, ConnectData};
 use gimbal_wire::tcp::{
     CommandCapsule, Framing, Header, Initialize, ResponseCapsule, Transfer, flag, kind,
@@ -32,6 +34,8 @@ struct Connection<'a> {
     qid: u16,
     host: String,
     flow_control: bool,
+    responder: Option<Responder>,
+    must_authenticate: bool,
     /// Writes that wait for data, with what has come.
     writes: HashMap<u16, (Command, Vec<u8>)>,
 }
@@ -41,9 +45,18 @@ pub fn serve(shared: &Shared, stream: &TcpStream) {
     let (answers, due) = mpsc::channel();
     thread::scope(|scope| {
         scope.spawn(|| send(shared, stream, due));
-        let (framing, host, writes) = Default::default();
-        let mut connection =
-            Connection { shared, answers, framing, qid: 0, host, flow_control: true, writes };
+        let (framing, host, writes, responder, must_authenticate) = Default::default();
+        let mut connection = Connection {
+            shared,
+            answers,
+            framing,
+            qid: 0,
+            host,
+            flow_control: true,
+            responder,
+            must_authenticate,
+            writes,
+        };
         let mut reader = BufReader::new(stream);
         while connection.next_pdu(&mut reader).is_ok() {}
     });
@@ -114,8 +127,15 @@ impl Connection<'_> {
                     || (connect.sqsize <= self.shared.script.depth && names.cntlid == 7)
             );
             self.flow_control = command.cdw11 & 1 << 18 == 0;
-            self.host = Nqn::from_field(&names.hostnqn).unwrap().to_string();
-            self.answer(&command, Ok((7, Vec::new())));
+            let [host, subsystem] =
+                [names.hostnqn, names.subnqn].map(|name| Nqn::from_field(&name).unwrap());
+            self.host = host.to_string();
+            let keys = self.shared.script.keys.clone();
+            self.must_authenticate = keys.is_some() && subsystem != Nqn::discovery();
+            self.responder =
+                keys.map(|keys| Responder::new(keys, host, subsystem, Preference::default()));
+            let result = 7 | if self.must_authenticate { CONNECT_ATR } else { 0 };
+            self.answer(&command, Ok((result, Vec::new())));
             self.qid = connect.qid;
             return;
         }
@@ -124,6 +144,13 @@ impl Connection<'_> {
         state.in_flight += u32::from(self.qid != 0);
         state.peak_in_flight = state.peak_in_flight.max(state.in_flight);
         drop(state);
+        if let Some(responder) = &mut self.responder {
+            if command.opcode == fabrics::OPCODE && matches!(command.nsid as u8, SEND | RECEIVE) {
+                let outcome = commands::authenticate(responder, &command, data);
+                return self.answer(&command, outcome);
+            }
+            assert!(!self.must_authenticate || responder.state() == State::Authenticated);
+        }
         if self.qid == 0 {
             return self.answer(&command, commands::admin(self.shared, &command));
         }

@@ -44,6 +44,8 @@ pub struct Script {
     pub segment_bytes: usize,
     /// How many subsystems discovery lists. All lead to the same namespace.
     pub subsystems: u64,
+    /// With these, every queue but discovery's must authenticate.
+    pub keys: Option<gimbal_auth::Keys>,
     /// Sees every answer before it is sent.
     pub tamper: Tamper,
 }
@@ -61,6 +63,7 @@ impl Default for Script {
             latency: Duration::ZERO,
             segment_bytes: usize::MAX,
             subsystems: 1,
+            keys: None,
             tamper: Box::new(|_, _, _| ()),
         }
     }

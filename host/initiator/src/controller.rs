@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use gimbal_wire::identify::IdentifyController;
-use gimbal_wire::{Command, admin, fabrics};
+use gimbal_wire::{Command, Nqn, admin, fabrics};
 use mio::{Events, Poll, Token};
 
 use crate::connection::Connection;
@@ -23,6 +23,7 @@ const READ_BUFFER_BYTES: usize = 256 * 1024;
 /// Dropping it closes the connections; [`Controller::disconnect`] first shuts it down in order.
 pub struct Controller {
     pub(crate) options: Options,
+    pub(crate) subsystem: Nqn,
     pub(crate) identity: Box<IdentifyController>,
     pub(crate) limits: Limits,
     /// When the next keep-alive is due: never, while one is in flight or none is wanted.
@@ -40,10 +41,11 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub(crate) fn new(options: &Options) -> Result<Self, Error> {
+    pub(crate) fn new(subsystem: &Nqn, options: &Options) -> Result<Self, Error> {
         let now = Instant::now();
         Ok(Self {
             options: options.clone(),
+            subsystem: subsystem.clone(),
             identity: Box::default(),
             limits: Limits::default(),
             keep_alive_at: None,

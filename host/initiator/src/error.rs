@@ -29,6 +29,12 @@ pub enum Error {
     /// The target's answer is nonsense, or asks for what this host cannot do.
     #[error("the target {0}")]
     Unusable(&'static str),
+    /// The target asks for authentication, and [`Options::keys`](crate::Options::keys) is empty.
+    #[error("the target requires a secret, and none was given")]
+    NoSecret,
+    /// One side did not prove its secret.
+    #[error("authentication failed: {0}")]
+    Authentication(gimbal_auth::Failure),
     /// A command ended with an error status.
     #[error("{command} failed: {status}")]
     Refused {

@@ -30,6 +30,7 @@
 
 #![forbid(unsafe_code)]
 
+mod auth;
 mod blocking;
 mod connection;
 mod controller;
@@ -45,6 +46,7 @@ mod window;
 pub use controller::Controller;
 pub use discovery::{Subsystem, discover};
 pub use error::Error;
+pub use gimbal_auth::{Keys, Secret};
 pub use gimbal_wire::{LatencyHint, Nqn};
 pub use options::Options;
 pub use request::{Namespace, Reply, Request};

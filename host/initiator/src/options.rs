@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use gimbal_auth::Keys;
 use gimbal_wire::Nqn;
 use gimbal_wire::tcp::flag;
 
@@ -10,6 +11,9 @@ use gimbal_wire::tcp::flag;
 pub struct Options {
     /// The name that this host claims.
     pub host: Nqn,
+    /// The secrets to authenticate with when the target asks. With a controller secret, a subsystem
+    /// other than discovery is refused unless it asks. Default none.
+    pub keys: Option<Keys>,
     /// IO queues to ask for, each a TCP connection. The target may grant fewer. Default 1.
     pub queues: u16,
     /// Commands at once on each IO queue. The target may allow fewer. Default 127.
@@ -36,6 +40,7 @@ impl Options {
     pub fn new(host: Nqn) -> Self {
         Self {
             host,
+            keys: None,
             queues: 1,
             depth: 127,
             header_digest: false,

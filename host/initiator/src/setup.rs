@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use gimbal_auth::command::CONNECT_ATR;
 use gimbal_wire::fabrics::{self, Connect, ConnectData, Property};
 use gimbal_wire::identify::{IdentifyController, cns};
 use gimbal_wire::register::{CAP, CC, CSTS, offset};
@@ -20,8 +21,8 @@ const ADMIN_DEPTH: u16 = 31;
 const MAX_TRANSFER_SHIFT: u64 = 20;
 /// Dword 11 of Connect: do without submission queue flow control.
 const NO_FLOW_CONTROL: u32 = 1 << 18;
-/// Dword 0 of its completion: ATR and ASCR, the two demands for authentication.
-const AUTHENTICATE: u64 = 3 << 17;
+/// Dword 0 of its completion: authenticate, and then go on to TLS (ASCR).
+const SECURE_CHANNEL: u64 = 1 << 18;
 
 /// What the target granted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,9 +40,9 @@ pub struct Limits {
 impl Controller {
     /// Connects to a subsystem, enables it and opens its IO queues.
     pub fn connect(address: SocketAddr, subsystem: &Nqn, options: &Options) -> Result<Self, Error> {
-        let mut controller = Self::new(options)?;
+        let mut controller = Self::new(subsystem, options)?;
         controller.open_connection(address)?;
-        let id = controller.connect_queue(0, ADMIN_DEPTH, subsystem, fabrics::ANY_CONTROLLER)?;
+        let id = controller.connect_queue(0, ADMIN_DEPTH, fabrics::ANY_CONTROLLER)?;
         let capabilities = LocalRegisterCopy::new(controller.get_property(offset::CAP, true)?);
         controller.enable(capabilities)?;
         *controller.identity = controller.identify(cns::CONTROLLER, 0)?;
@@ -60,7 +61,7 @@ impl Controller {
             controller.open_connection(address)?;
         }
         for qid in 1..=limits.queues {
-            controller.connect_queue(qid, limits.depth, subsystem, id)?;
+            controller.connect_queue(qid, limits.depth, id)?;
         }
         controller.limits = limits;
         Ok(controller)
@@ -86,7 +87,7 @@ impl Controller {
     }
 
     /// Returns the controller's id.
-    fn connect_queue(&mut self, qid: u16, depth: u16, nqn: &Nqn, id: u16) -> Result<u16, Error> {
+    fn connect_queue(&mut self, qid: u16, depth: u16, id: u16) -> Result<u16, Error> {
         let keep_alive = if qid == 0 { self.options.keep_alive } else { Duration::ZERO };
         let kato_ms = keep_alive.as_millis().try_into().unwrap_or(u32::MAX);
         // A queue holds one command fewer than it has entries, and `sqsize` counts from zero.
@@ -96,11 +97,19 @@ impl Controller {
         }
         let mut data = ConnectData::default();
         (data.hostid, data.cntlid) = (host_id(&self.options.host), id);
-        (data.subnqn, data.hostnqn) = (nqn.to_field(), self.options.host.to_field());
+        (data.subnqn, data.hostnqn) = (self.subsystem.to_field(), self.options.host.to_field());
         let request = Request::raw(command, data.as_bytes().to_vec())?;
         let result = self.call_on(qid.into(), request)?.check("Connect")?.completion.result;
-        if result & AUTHENTICATE != 0 {
-            return Err(Error::Unusable("requires authentication, which this host does not have"));
+        if result & SECURE_CHANNEL != 0 {
+            return Err(Error::Unusable("requires TLS, which this host does not have"));
+        }
+        // An impostor would get round mutual authentication by not asking for any.
+        let is_mutual = self.options.keys.as_ref().is_some_and(|keys| keys.controller.is_some());
+        let must_prove = is_mutual && qid == 0 && self.subsystem != Nqn::discovery();
+        if result & CONNECT_ATR != 0 {
+            self.authenticate_queue(qid.into())?;
+        } else if must_prove {
+            return Err(Error::Unusable("does not authenticate, so it cannot prove its secret"));
         }
         Ok(result as u16)
     }
