@@ -39,11 +39,18 @@ pub fn mixed_types(lab: &Lab) -> [Case; 2] {
     ]
 }
 
-/// Every mix of unlike tenants: the paper's three, and one of unlike queue depths.
+/// Every mix of unlike tenants: the paper's three, and three more.
 pub fn mixes(lab: &Lab) -> Vec<Case> {
     let readers = Group::new(4, Workload::SMALL_READ);
-    let depths = ("depths", lab.scenario(Fragmented, [readers.clone(), readers.depth(192)]));
-    [mixed_sizes(lab)].into_iter().chain(mixed_types(lab)).chain([depths]).collect()
+    let pair = [Workload::SMALL_READ, Workload::SMALL_WRITE].map(|w| Group::new(1, w).depth(128));
+    let medium = Workload { bytes: 16 << 10, write_percent: 0 };
+    let three = [Workload::SMALL_READ, medium, Workload::SMALL_WRITE].map(|w| Group::new(4, w));
+    let more = [
+        ("depths", lab.scenario(Fragmented, [readers.clone(), readers.depth(192)])),
+        ("pair-4k", lab.scenario(Fragmented, pair)),
+        ("three-kinds", lab.scenario(Fragmented, three)),
+    ];
+    [mixed_sizes(lab)].into_iter().chain(mixed_types(lab)).chain(more).collect()
 }
 
 /// Two tenants with unlike weights, each deep enough to fill the drive alone.
@@ -130,12 +137,10 @@ fn behind_qemu(lab: &Lab) -> Scenario {
 }
 
 fn extremes(lab: &Lab) -> Vec<Case> {
-    let pair = [Workload::SMALL_READ, Workload::SMALL_WRITE].map(|w| Group::new(1, w).depth(128));
     vec![
         ("load-80", loaded(lab, 40.0, 40.0)),
         ("write-overload", loaded(lab, 20.0, 125.0)),
         ("behind-qemu", behind_qemu(lab)),
-        ("pair-4k", lab.scenario(Fragmented, pair)),
         ("crowd-256", crowd(lab, 256)),
     ]
 }

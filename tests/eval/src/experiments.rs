@@ -206,7 +206,7 @@ fn overview(labs: &[Lab]) -> Figure {
         })
     };
     let titles = [
-        "Fairness: lowest f-Util over highest, worst of four mixes (higher is better)",
+        "Fairness: lowest f-Util over highest, worst of six mixes (higher is better)",
         "p99 of a light reader in ms, worst of three sets of neighbours (lower is better)",
         "Throughput over the unscheduled drive's, worst of four workloads (higher is better)",
     ];
