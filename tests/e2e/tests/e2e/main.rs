@@ -1,6 +1,7 @@
 //! The real image under QEMU. One test program, so that it is linked once.
 
 mod boot;
+mod flash;
 mod linux;
 mod linux_host;
 mod user_space_host;
