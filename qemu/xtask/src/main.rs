@@ -86,8 +86,7 @@ fn test(filter: Option<String>, yes: bool) -> Result<()> {
     // The suites would build these too, but without showing progress.
     guest::ensure()?;
     image::compile()?;
-    let mut tests = cargo(["test", "--workspace", "--exclude", image::PACKAGE, "--no-fail-fast"]);
-    exec(tests.arg("--").args(filter))
+    exec(cargo(["test", "--workspace", "--no-fail-fast", "--"]).args(filter))
 }
 
 fn lint() -> Result<()> {

@@ -16,14 +16,16 @@ pub struct Guest {
 }
 
 impl Guest {
-    /// The guest's machine, for [`Guest::boot`]. Two cores make a host open two IO queues.
+    /// The guest's machine, for [`Guest::boot`].
+    ///
+    /// It has one core. With more, on a busy machine, Linux spends most of its time spinning on
+    /// locks whose holder is not being run.
     pub fn machine(network: Network) -> Machine {
         let guest = xtask::guest::ensure().unwrap();
         Machine {
             initrd: Some(Initrd::File(guest.initrd)),
             // Only a panic reaches the console, where a message could cut into a script's output.
             command_line: "console=ttyAMA0 loglevel=1 panic=-1 mitigations=off".into(),
-            cores: 2,
             network,
             ..Machine::new(guest.kernel)
         }

@@ -137,7 +137,7 @@ fn check_write_zeroes(host: &mut Host, disk: &Disk) {
     let (start, count) = (MIB * blocks, blocks - 1);
     host.guest
         .run(&format!("nvme write-zeroes /dev/{name} --start-block={start} --block-count={count}"));
-    let zeros = host.guest.run("head -c 1048576 /dev/zero | sha256sum");
+    let zeros = host.guest.run("head -c 1048576 /dev/zero | md5sum");
     assert_ne!(before, zeros);
     assert_eq!(digests(host), [below, zeros, above]);
 }
@@ -152,7 +152,7 @@ fn check_reset(host: &mut Host, disk: &Disk) {
     assert_eq!(host.digest(disk, 3, 1), before);
 }
 
-const LIST_FILES: &str = "cd /mnt; find . -type f | sort | xargs sha256sum | sha256sum; cd /";
+const LIST_FILES: &str = "cd /mnt; find . -type f | sort | xargs md5sum | md5sum; cd /";
 
 /// Makes ext4 with some files on it, and returns their digest.
 fn make_files(host: &mut Host, Disk { name, .. }: &Disk) -> String {

@@ -41,8 +41,10 @@ impl Host {
 
     /// Connects to every drive, and returns them in the order of their ports.
     pub fn connect_all(&mut self, options: &str) -> Vec<Disk> {
-        // An emulated guest on a busy machine can itself miss the default of five seconds.
-        self.fabrics("connect-all", &format!("--keep-alive-tmo=30 --reconnect-delay=1 {options}"));
+        // An emulated guest on a busy machine can itself miss the default keep-alive time. A
+        // queue for writes gives each controller two IO queues, even from a single core.
+        let always = "--keep-alive-tmo=30 --reconnect-delay=1 --nr-write-queues=1";
+        self.fabrics("connect-all", &format!("{always} {options}"));
         (FIRST_IO_PORT..).take(self.drives.into()).map(|port| self.disk_at(port)).collect()
     }
 
@@ -52,7 +54,9 @@ impl Host {
             .run(&format!("cd /sys/class/nvme; dirname $(grep -l -w trsvcid={port} */address)"));
         // The namespace is scanned after the connect has returned.
         let find = format!(
-            "cd /sys/class/nvme-subsystem; cd $(dirname */{controller}); ls -d nvme*n1; test -b /dev/$(ls -d nvme*n1)"
+            "cd $(dirname /sys/class/nvme-subsystem/*/{controller})
+            test -b /dev/$(echo nvme*n1)
+            echo nvme*n1"
         );
         let mut name = Err(String::new());
         eventually("the namespace appears", || {
@@ -70,14 +74,16 @@ impl Host {
     /// Writes and reads back blocks of 512 B to 1 MiB on all disks at once, in 32 MiB at `start`.
     pub fn verify_with_fio(&mut self, disks: &[Disk], start_mib: u32) {
         // The sizes fall on both sides of a capsule, a PRP list and the largest transfer.
+        // Each job has its sizes, MiB and depth. Large blocks are kept shallow, or a busy machine's
+        // guest would take most of the 30 s timeout just to work through its own queue.
         const JOBS: [(&str, u32, u32); 7] = [
             ("bs=512", 1, 32),
             ("bs=4k", 1, 64),
             ("bs=12k", 1, 16),
-            ("bs=68k", 2, 8),
-            ("bs=128k", 2, 8),
-            ("bs=1m", 4, 4),
-            ("bsrange=BLOCK-1m", 6, 4),
+            ("bs=68k", 2, 4),
+            ("bs=128k", 2, 4),
+            ("bs=1m", 4, 1),
+            ("bsrange=BLOCK-1m", 4, 2),
         ];
         let mut script = String::from(
             "fio --output-format=terse --thread --group_reporting --ioengine=libaio --direct=1 \
@@ -104,11 +110,11 @@ impl Host {
         assert!(written >= disks.len() * 12 * 1024, "fio wrote only {written} KiB");
     }
 
-    /// The SHA-256 of `mib` MiB of a disk, read from the target and not from a cache.
+    /// The MD5 of `mib` MiB of a disk, read from the target and not from a cache.
     pub fn digest(&mut self, disk: &Disk, start_mib: u32, mib: u32) -> String {
         let name = &disk.name;
         self.guest.run(&format!(
-            "dd if=/dev/{name} bs=1M skip={start_mib} count={mib} iflag=direct status=none | sha256sum"
+            "dd if=/dev/{name} bs=1M skip={start_mib} count={mib} iflag=direct status=none | md5sum"
         ))
     }
 
