@@ -27,7 +27,8 @@ pub trait DriveQueue {
     fn depth(&self, queue: QueueKind) -> u16;
 
     /// Queues `command`, filling in its id and data pointer. It moves the first `len` bytes of
-    /// `buffer`, which starts on a 4 KiB boundary; `len` is at most [`MAX_TRANSFER`].
+    /// `buffer`, which starts on a 4 KiB boundary; `len` is at most [`MAX_TRANSFER`], and is what
+    /// the command names, since the drive goes by the command.
     fn submit(
         &mut self,
         queue: QueueKind,
@@ -40,8 +41,7 @@ pub trait DriveQueue {
     /// The next finished command of either queue.
     fn complete(&mut self) -> Option<Finished>;
 
-    /// Tells the drive of everything submitted and completed since the last call. Cheap if there
-    /// is nothing.
+    /// Tells the drive of everything submitted since the last call. Cheap if there is nothing.
     fn flush(&mut self);
 
     /// Asks for an interrupt on the next completion. Returns false if one is waiting already, so

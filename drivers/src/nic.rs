@@ -4,6 +4,7 @@ use crate::dma::DmaBuf;
 
 /// Where the Ethernet frame starts in every NIC buffer. The bytes before it are the driver's.
 /// Behind option-less IPv4 and TCP headers, the payload then starts on a cache line.
+/// A buffer starts on a multiple of 8 and is at least 128 bytes long.
 pub const HEADROOM: usize = 74;
 
 /// What a card is and does. The same for all of its queues.

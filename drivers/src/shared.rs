@@ -55,11 +55,18 @@ impl<T: FromBytes + Copy> Shared<T> {
         // SAFETY: the pointer is aligned and inside the array.
         unsafe { self.pointer(index).write_volatile(value) }
     }
+}
 
-    /// An entry of an array that the device only reads, to fill in before it is handed over.
+impl<const N: usize> Shared<[u64; N]> {
+    /// Writes the first words of an entry, one store each. Under strict alignment the compiler
+    /// would otherwise build vectors, and take them apart again through the stack.
     #[inline]
-    pub fn entry(&mut self, index: usize) -> &mut T {
-        // SAFETY: as for `read`, and the array is borrowed exclusively.
-        unsafe { self.pointer(index).as_mut() }
+    pub fn write_words(&mut self, index: usize, count: usize, mut word: impl FnMut(usize) -> u64) {
+        assert!(count <= N, "more words than an entry holds");
+        let entry = self.pointer(index).cast::<u64>();
+        for at in 0..count {
+            // SAFETY: the word is inside the entry, which is aligned and inside the array.
+            unsafe { entry.add(at).write_volatile(word(at)) }
+        }
     }
 }

@@ -39,7 +39,7 @@ impl Slot {
 
 #[derive(Debug)]
 pub(super) struct QueuePair<R> {
-    submissions: Shared<Command>,
+    submissions: Shared<[u64; 8]>,
     completions: Shared<u32>,
     /// One for each slot.
     page_lists: Shared<PageList>,
@@ -126,9 +126,12 @@ impl<R: Registers> QueuePair<R> {
         self.free = slot.state as u16;
         *slot = Slot { buffer, tag, state: cid.into() };
         self.in_flight += 1;
-        // A host's flags and metadata pointer would turn the drive on memory of the host's choice.
-        *self.submissions.entry(self.tail as usize) =
-            Command { flags: 0, cid, mptr: 0, dptr, ..*command };
+        // Of the first word, the opcode and the namespace stay. A host's flags and metadata pointer
+        // would turn the drive on memory of the host's choice.
+        let mut words: [u64; 8] = zerocopy::transmute!(*command);
+        words[0] = words[0] & 0xffff_ffff_0000_00ff | u64::from(cid) << 16;
+        [words[2], words[3], words[4]] = [0, dptr[0], dptr[1]];
+        self.submissions.write_words(self.tail as usize, words.len(), |at| words[at]);
         self.tail = if self.tail + 1 == self.entries { 0 } else { self.tail + 1 };
     }
 
@@ -145,10 +148,8 @@ impl<R: Registers> QueuePair<R> {
             [start, second]
         } else {
             let slot = self.next_slot();
-            let list = &mut self.page_lists.entry(slot)[..((len - 1) / PAGE) as usize];
-            for (page, entry) in list.iter_mut().enumerate() {
-                *entry = second + page as u64 * u64::from(PAGE);
-            }
+            let page = |index| second + index as u64 * u64::from(PAGE);
+            self.page_lists.write_words(slot, ((len - 1) / PAGE) as usize, page);
             [start, self.page_lists.bus_address(slot)]
         }
     }

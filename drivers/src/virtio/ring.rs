@@ -79,8 +79,8 @@ impl<R: Registers> Ring<R> {
     #[inline]
     pub fn describe(&mut self, id: u16, address: u64, len: u32, flags: u16) {
         let next = if flags & NEXT == 0 { 0 } else { id + 1 };
-        *self.descriptors.entry(id.into()) =
-            [address, u64::from(len) | u64::from(flags) << 32 | u64::from(next) << 48];
+        let words = [address, u64::from(len) | u64::from(flags) << 32 | u64::from(next) << 48];
+        self.descriptors.write_words(id.into(), words.len(), |at| words[at]);
     }
 
     /// Queues the chain that starts at `id`.
