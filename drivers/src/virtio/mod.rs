@@ -1,14 +1,17 @@
-//! virtio-net over the modern PCI transport, with split rings (Virtio 1.2, sections 2.7, 4.1, 5.1).
+//! virtio-net and the entropy device, over the modern PCI transport with split rings (Virtio 1.2,
+//! sections 2.7, 4.1, 5.1).
 
 mod frame;
 mod net;
 mod queue;
 mod ring;
+mod rng;
 mod transport;
 
 use crate::dma::OutOfMemory;
 pub use net::{Net, Options, is_net};
 pub use queue::NetQueue;
+pub use rng::{is_rng, read_seed};
 
 /// Why a card cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -3,5 +3,6 @@
 mod fake;
 mod nvme;
 mod pci;
+mod rng;
 mod steering;
 mod virtio;
