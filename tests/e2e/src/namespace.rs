@@ -36,7 +36,7 @@ pub fn isolated(test: impl FnOnce(&Lan)) {
         if let Some(summary) = line.strip_prefix("test result: ") {
             passed = summary.starts_with("ok. 1 passed");
         } else if line.starts_with(MEASURED) {
-            // Past libtest's capture, to be seen when the test passes.
+            #[expect(clippy::explicit_write, reason = "libtest would capture `eprintln!`")]
             writeln!(io::stderr(), "{line}").unwrap();
         } else {
             println!("{line}");
