@@ -2,7 +2,7 @@
 
 use gimbal_base::{Instant, Span};
 
-use crate::{Io, Policy};
+use crate::{Policy, queue::Entry};
 
 /// How much unused allowance is kept, so that a late turn costs no throughput.
 const BURST: Span = Span::from_millis(20);
@@ -53,6 +53,11 @@ impl Caps {
         self.ready_at = self.commands.paid_at.max(self.bytes.paid_at);
     }
 
+    #[inline]
+    pub fn any(&self) -> bool {
+        self.any
+    }
+
     /// When the next IO may go.
     #[inline]
     pub fn ready_at(&self) -> Instant {
@@ -60,10 +65,10 @@ impl Caps {
     }
 
     #[inline]
-    pub fn spend(&mut self, io: &Io, now: Instant) {
+    pub fn spend(&mut self, entry: &Entry, now: Instant) {
         if self.any {
             self.commands.spend(1, now);
-            self.bytes.spend(if io.moves_data() { io.bytes } else { 0 }, now);
+            self.bytes.spend(if entry.size.moves_data() { entry.bytes } else { 0 }, now);
             self.ready_at = self.commands.paid_at.max(self.bytes.paid_at);
         }
     }

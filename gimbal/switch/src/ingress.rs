@@ -23,6 +23,7 @@ pub struct Ingress {
     pub chores_at: Instant,
     pub queued: u32,
     pub in_flight: u32,
+    pub drive_depth: u32,
     /// Tenants with an IO queued or in flight.
     pub busy: u32,
 }
@@ -38,51 +39,60 @@ impl Ingress {
             chores_at: Instant::ZERO,
             queued: 0,
             in_flight: 0,
+            drive_depth: limits.drive_depth.max(1).into(),
             busy: 0,
         }
     }
 
-    /// Records a new IO, which the caller then puts in a queue.
+    /// Records a new IO, and gives its tenant and all the IOs, for the caller to queue it.
     #[inline]
-    pub fn admit(&mut self, id: u32, io: Io, now: Instant) {
-        if id as usize >= self.entries.len() {
-            self.grow(id, io);
+    pub fn admit(&mut self, id: u32, io: Io, now: Instant) -> (&mut Tenant, &mut [Entry]) {
+        while id as usize >= self.entries.len() {
+            self.grow(id);
         }
         let entry = &mut self.entries[id as usize];
         debug_assert_eq!(entry.stage, Stage::Unused);
-        *entry = Entry::new(io, Stage::Queued, now);
+        entry.renew(io, now);
         self.queued += 1;
-        self.busy += u32::from(self.tenants[usize::from(io.tenant.0)].is_idle());
+        let tenant = &mut self.tenants[usize::from(io.tenant.0)];
+        self.busy += u32::from(tenant.outstanding == 0);
+        tenant.outstanding += 1;
+        (tenant, &mut self.entries)
+    }
+
+    /// Forgets an IO that has completed or left its queue, and gives what was known of it.
+    #[inline]
+    pub fn retire(&mut self, id: u32) -> (Entry, &Tenant) {
+        let entry = self.entries[id as usize];
+        self.entries[id as usize].stage = Stage::Unused;
+        let tenant = &mut self.tenants[usize::from(entry.tenant.0)];
+        tenant.outstanding -= 1;
+        self.busy -= u32::from(tenant.outstanding == 0);
+        (entry, tenant)
     }
 
     /// Reaches into memory that was reserved at the start, but not touched.
     #[cold]
-    fn grow(&mut self, id: u32, filler: Io) {
+    fn grow(&mut self, id: u32) {
         assert!((id as usize) < self.entries.capacity(), "an IO's id is beyond the limit");
-        self.entries.resize(id as usize + 1, Entry::new(filler, Stage::Unused, Instant::ZERO));
+        self.entries.resize(id as usize + 1, Entry::default());
     }
 
     /// Sends the IO that the tenant's queues have just named to the drive.
-    #[inline]
+    #[inline(always)]
     pub fn issue(&mut self, index: u32, id: u32, note: u32, now: Instant) {
-        let tenant = &mut self.tenants[index as usize];
-        let entry = &mut self.entries[id as usize];
-        (entry.stage, entry.since, entry.note) = (Stage::Scheduled, now, note);
-        tenant.caps.spend(&entry.io, now);
-        tenant.queues.pop(&mut self.entries);
-        tenant.in_flight += 1;
+        self.entries[id as usize].note = note;
+        self.launch(id, Stage::Scheduled, now);
+        self.tenants[index as usize].queues.pop(&mut self.entries);
         self.queued -= 1;
-        self.in_flight += 1;
     }
 
-    /// Sends an IO that has left its queue to the drive, uncharged.
-    pub fn launch(&mut self, id: u32, stage: Stage, now: Instant) -> &mut Tenant {
+    /// Marks an IO as at the drive.
+    #[inline]
+    pub fn launch(&mut self, id: u32, stage: Stage, now: Instant) {
         let entry = &mut self.entries[id as usize];
         (entry.stage, entry.since) = (stage, now);
         self.in_flight += 1;
-        let tenant = &mut self.tenants[usize::from(entry.io.tenant.0)];
-        tenant.in_flight += 1;
-        tenant
     }
 
     /// Puts a tenant that is in no list into the round in which `due` comes.
@@ -90,6 +100,19 @@ impl Ingress {
     pub fn activate(&mut self, index: u32, due: u64) {
         let round = self.rounds.file(&mut self.tenants, index, due);
         self.tenants[index as usize].place = Place::Active(round);
+    }
+
+    /// Puts a tenant that is in no list first in the current round.
+    #[inline]
+    pub fn activate_first(&mut self, index: u32) {
+        let round = self.rounds.file_first(&mut self.tenants, index);
+        self.tenants[index as usize].place = Place::Active(round);
+    }
+
+    /// Sets a tenant aside until one of its own IOs completes.
+    pub fn defer(&mut self, index: u32) {
+        self.withdraw(index);
+        self.tenants[index as usize].place = Place::Deferred;
     }
 
     /// Puts a tenant that is in no list at the end of a line.
@@ -137,7 +160,7 @@ impl Ingress {
 
     /// Takes a queued IO away from its tenant, wherever it stands.
     pub fn extract(&mut self, id: u32) {
-        let index = self.entries[id as usize].io.tenant.0;
+        let index = self.entries[id as usize].tenant.0;
         let queues = &mut self.tenants[usize::from(index)].queues;
         queues.remove(&mut self.entries, id);
         self.queued -= 1;

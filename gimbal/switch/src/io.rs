@@ -56,3 +56,10 @@ pub struct Io {
 /// How many IOs a tenant should keep outstanding: an absolute window, never zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Credit(pub u16);
+
+impl Credit {
+    #[inline]
+    pub(crate) fn saturating(ios: u64) -> Self {
+        Self(ios.min(u16::MAX.into()) as u16)
+    }
+}

@@ -16,6 +16,7 @@ mod paper;
 mod queue;
 mod rescue;
 mod settings;
+mod size;
 mod snapshot;
 mod switch;
 mod tenant;

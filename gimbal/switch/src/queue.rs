@@ -3,20 +3,16 @@
 
 use gimbal_base::{Instant, Link, Linked, List};
 
-use crate::{Io, Kind};
+use crate::{Io, Priority, TenantId, size::Size};
 
 const LEVELS: usize = 4;
 /// IOs that each priority may send in its turn, lowest first.
 const QUOTAS: [u8; LEVELS] = [1, 2, 4, 16];
 
-/// The drive's unit of work: nothing is charged less.
-pub const PAGE_BYTES: u32 = 4096;
-/// The largest read or write, and the most that any command is charged in advance.
-pub const LARGEST_BYTES: u32 = 128 << 10;
-
 /// Where an IO is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stage {
+    #[default]
     Unused,
     Queued,
     /// At the drive, by the scheduler's choice.
@@ -26,12 +22,15 @@ pub enum Stage {
 }
 
 /// All that is kept about one IO.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Entry {
     link: Link,
     /// When it reached its present stage.
     pub since: Instant,
-    pub io: Io,
+    pub tenant: TenantId,
+    priority: Priority,
+    pub bytes: u32,
+    pub size: Size,
     pub stage: Stage,
     /// The scheduler's own note from dispatch to completion.
     pub note: u32,
@@ -39,8 +38,9 @@ pub struct Entry {
 
 impl Entry {
     #[inline]
-    pub fn new(io: Io, stage: Stage, now: Instant) -> Self {
-        Self { link: Link::default(), since: now, io, stage, note: 0 }
+    pub fn renew(&mut self, io: Io, now: Instant) {
+        (self.tenant, self.priority, self.bytes) = (io.tenant, io.priority, io.bytes);
+        (self.size, self.stage, self.since) = (Size::of(&io), Stage::Queued, now);
     }
 }
 
@@ -51,36 +51,23 @@ impl Linked for Entry {
     }
 }
 
-impl Io {
-    /// Whether its latency and size say something about the drive's load.
-    #[inline]
-    pub(crate) fn moves_data(&self) -> bool {
-        matches!(self.kind, Kind::Read | Kind::Write)
-    }
-
-    /// Whether it is charged as a write.
-    #[inline]
-    pub(crate) fn writes(&self) -> bool {
-        !matches!(self.kind, Kind::Read | Kind::Admin)
-    }
-
-    /// The size of the read or write that it is charged as.
-    #[inline]
-    pub(crate) fn charged_bytes(&self) -> u32 {
-        // Deallocation rewrites the map, at four bytes a page, and not the data.
-        let bytes = if self.kind == Kind::Deallocate { self.bytes / 1024 } else { self.bytes };
-        bytes.clamp(PAGE_BYTES, LARGEST_BYTES)
-    }
-}
-
 /// One tenant's queues.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Queues {
     levels: [List; LEVELS],
     len: u32,
     /// The priority whose turn it is, and how many more IOs it may send.
     level: u8,
     quota: u8,
+    /// Not zero once the tenant has used a priority whose turn it was not.
+    mixed: u8,
+}
+
+impl Default for Queues {
+    fn default() -> Self {
+        let level = Priority::default() as u8;
+        Self { levels: Default::default(), len: 0, level, quota: 0, mixed: 0 }
+    }
 }
 
 impl Queues {
@@ -96,8 +83,9 @@ impl Queues {
 
     #[inline]
     pub fn push(&mut self, entries: &mut [Entry], id: u32) {
-        let level = entries[id as usize].io.priority as usize;
+        let level = entries[id as usize].priority as usize;
         self.levels[level].push_back(entries, id);
+        self.mixed |= self.level ^ level as u8;
         self.len += 1;
     }
 
@@ -108,16 +96,17 @@ impl Queues {
     }
 
     /// The IO that goes next. There must be one.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> u32 {
         match self.levels[usize::from(self.level) % LEVELS].front() {
-            Some(id) if self.quota > 0 => id,
+            // Most tenants use one priority, whose turn simply goes on.
+            Some(id) if self.mixed == 0 || self.quota > 0 => id,
             _ => self.pass_turn(),
         }
     }
 
     /// Gives the turn to the next lower priority that waits, and after the lowest to the highest.
-    #[inline]
+    #[inline(never)]
     fn pass_turn(&mut self) -> u32 {
         let turn = (1..=LEVELS).find_map(|step| {
             let level = (usize::from(self.level) + LEVELS - step) % LEVELS;
@@ -132,12 +121,12 @@ impl Queues {
     #[inline]
     pub fn pop(&mut self, entries: &mut [Entry]) {
         self.levels[usize::from(self.level) % LEVELS].pop_front(entries);
-        self.quota -= 1;
+        self.quota = self.quota.saturating_sub(1);
         self.len -= 1;
     }
 
     pub fn remove(&mut self, entries: &mut [Entry], id: u32) {
-        let level = entries[id as usize].io.priority as usize;
+        let level = entries[id as usize].priority as usize;
         self.levels[level].remove(entries, id);
         self.len -= 1;
     }

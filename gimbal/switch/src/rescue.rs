@@ -29,6 +29,12 @@ impl Rescue {
         if self.tenants.is_empty() { self.sweep_at } else { Instant::ZERO }
     }
 
+    /// When the tenants are next searched for overdue IOs.
+    #[inline]
+    pub fn sweep_at(&self) -> Instant {
+        self.sweep_at
+    }
+
     /// Sends an overdue IO to the drive, taking the tenants that have one in turn.
     pub fn next(&mut self, ingress: &mut Ingress, now: Instant) -> Option<u32> {
         if now >= self.sweep_at {

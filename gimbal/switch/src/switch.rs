@@ -26,7 +26,6 @@ pub struct Switch {
     ingress: Ingress,
     discipline: Discipline,
     rescue: Rescue,
-    drive_depth: u32,
 }
 
 impl Switch {
@@ -41,8 +40,7 @@ impl Switch {
             Scheduler::Paper => Discipline::Paper(Paper::new(constants, limits, now)),
             Scheduler::Adaptive => Discipline::Adaptive(Adaptive::new(now)),
         };
-        let drive_depth = limits.drive_depth.max(1).into();
-        Self { ingress, discipline, rescue: Rescue::default(), drive_depth }
+        Self { ingress, discipline, rescue: Rescue::default() }
     }
 
     /// Changes what a tenant is entitled to, at any time. Call [`Self::dispatch`] afterwards.
@@ -61,7 +59,7 @@ impl Switch {
     pub fn reset_tenant(&mut self, tenant: TenantId) {
         self.set_policy(tenant, Policy::default());
         let state = &mut self.ingress.tenants[usize::from(tenant.0)];
-        if state.is_idle() {
+        if state.outstanding == 0 {
             (state.served, state.share) = (self.ingress.rounds.clock, Default::default());
             if let Discipline::Paper(paper) = &mut self.discipline {
                 paper.forget(state);
@@ -72,14 +70,12 @@ impl Switch {
     /// Queues an IO.
     #[inline]
     pub fn enqueue(&mut self, id: IoId, io: Io, now: Instant) {
-        self.ingress.admit(id.0, io, now);
-        let Ingress { tenants, entries, .. } = &mut self.ingress;
-        let tenant = &mut tenants[usize::from(io.tenant.0)];
+        let (tenant, entries) = self.ingress.admit(id.0, io, now);
         if let Discipline::Off(queue) = &mut self.discipline {
             tenant.queues.count(1);
             return queue.push_back(entries, id.0);
         }
-        let was_idle = tenant.is_idle();
+        let was_idle = tenant.outstanding == 1;
         tenant.queues.push(entries, id.0);
         if tenant.place == Place::Empty {
             let (ingress, index) = (&mut self.ingress, io.tenant.0.into());
@@ -94,7 +90,7 @@ impl Switch {
     /// Hands the scheduler back a tenant that was capped.
     fn resume(&mut self, index: u32) {
         match &mut self.discipline {
-            Discipline::Adaptive(adaptive) => adaptive.resume(&mut self.ingress, index),
+            Discipline::Adaptive(_) => Adaptive::resume(&mut self.ingress, index),
             Discipline::Paper(paper) => paper.resume(&mut self.ingress, index, false),
             Discipline::Off(_) => {}
         }
@@ -119,7 +115,9 @@ impl Switch {
             Discipline::Off(queue) => {
                 let id = queue.pop_front(&mut ingress.entries)?;
                 ingress.queued -= 1;
-                ingress.launch(id, Stage::Scheduled, now).queues.count(-1);
+                ingress.launch(id, Stage::Scheduled, now);
+                let tenant = ingress.entries[id as usize].tenant;
+                ingress.tenants[usize::from(tenant.0)].queues.count(-1);
                 Some(id)
             }
         }
@@ -129,7 +127,7 @@ impl Switch {
     /// Whether only an arrival or a completion can lead to a dispatch.
     #[inline]
     fn is_stuck(&self) -> bool {
-        self.ingress.queued == 0 || self.ingress.in_flight >= self.drive_depth
+        self.ingress.queued == 0 || self.ingress.in_flight >= self.ingress.drive_depth
     }
 
     /// Wakes capped tenants and looks for an overdue IO.
@@ -150,42 +148,39 @@ impl Switch {
     #[inline]
     pub fn complete(&mut self, id: IoId, ok: bool, now: Instant) -> Credit {
         let ingress = &mut self.ingress;
-        let slot = &mut ingress.entries[id.0 as usize];
-        let entry = *slot;
-        slot.stage = Stage::Unused;
-        let tenant = &mut ingress.tenants[usize::from(entry.io.tenant.0)];
-        tenant.in_flight -= 1;
         ingress.in_flight -= 1;
-        ingress.busy -= u32::from(tenant.is_idle());
+        let (entry, tenant) = ingress.retire(id.0);
         match (entry.stage, &mut self.discipline) {
-            (Stage::Scheduled, Discipline::Adaptive(it)) => it.complete(ingress, &entry, ok, now),
+            (Stage::Scheduled, Discipline::Adaptive(adaptive)) => {
+                let credit = adaptive.credit(tenant);
+                adaptive.complete(ingress, &entry, ok, now);
+                return credit;
+            }
             (Stage::Scheduled, Discipline::Paper(it)) => it.complete(ingress, &entry, ok, now),
             (Stage::Scheduled, Discipline::Off(_)) => {}
             (Stage::Rescued, _) => self.rescue.complete(),
             (Stage::Unused | Stage::Queued, _) => panic!("an IO completed without a dispatch"),
         }
-        self.credit(&self.ingress.tenants[usize::from(entry.io.tenant.0)])
+        self.credit(&self.ingress.tenants[usize::from(entry.tenant.0)])
     }
 
     #[inline]
     fn credit(&self, tenant: &Tenant) -> Credit {
-        let ios = match &self.discipline {
+        match &self.discipline {
             Discipline::Adaptive(adaptive) => adaptive.credit(tenant),
             Discipline::Paper(paper) => paper.credit(tenant, self.ingress.busy),
-            Discipline::Off(_) => u64::MAX,
-        };
-        Credit(ios.clamp(1, u16::MAX.into()) as u16)
+            Discipline::Off(_) => Credit(u16::MAX),
+        }
     }
 
     /// Withdraws an IO that is still queued. Any other is left alone.
     pub fn cancel(&mut self, id: IoId) {
         let ingress = &mut self.ingress;
-        let Some(entry) = ingress.entries.get_mut(id.0 as usize) else { return };
+        let Some(entry) = ingress.entries.get(id.0 as usize) else { return };
         if entry.stage != Stage::Queued {
             return;
         }
-        entry.stage = Stage::Unused;
-        let index = usize::from(entry.io.tenant.0);
+        let index = usize::from(entry.tenant.0);
         if let Discipline::Off(queue) = &mut self.discipline {
             queue.remove(&mut ingress.entries, id.0);
             ingress.tenants[index].queues.count(-1);
@@ -193,17 +188,17 @@ impl Switch {
         } else {
             ingress.extract(id.0);
         }
-        ingress.busy -= u32::from(ingress.tenants[index].is_idle());
+        ingress.retire(id.0);
     }
 
     /// When to call [`Self::dispatch`] again if nothing arrives or completes: never, unless time
-    /// alone holds an IO back. It is meaningful once `dispatch` has given `None`.
+    /// alone can release an IO. It is meaningful once `dispatch` has given `None`.
     #[inline]
     pub fn wake_at(&self) -> Instant {
         if self.is_stuck() {
             return Instant::NEVER;
         }
-        self.ingress.uncap_at().min(match &self.discipline {
+        self.ingress.uncap_at().min(self.rescue.sweep_at()).min(match &self.discipline {
             Discipline::Paper(paper) => paper.wake_at(),
             Discipline::Adaptive(_) | Discipline::Off(_) => Instant::NEVER,
         })
@@ -223,7 +218,7 @@ impl Switch {
     /// A tenant's state.
     pub fn tenant_snapshot(&self, tenant: TenantId) -> TenantSnapshot {
         let tenant = &self.ingress.tenants[usize::from(tenant.0)];
-        let (queued, in_flight) = (tenant.queues.len(), tenant.in_flight);
+        let (queued, in_flight) = (tenant.queues.len(), tenant.outstanding - tenant.queues.len());
         TenantSnapshot { queued, in_flight, credit: self.credit(tenant) }
     }
 }

@@ -29,19 +29,13 @@ pub struct Tenant {
     pub place: Place,
     pub overdue: bool,
     pub queues: Queues,
-    pub in_flight: u32,
+    /// Its IOs, whether queued or in flight.
+    pub outstanding: u32,
     /// The work that it has been given, on the round robin's clock.
     pub served: u64,
     pub caps: Caps,
     pub slots: paper::Holding,
     pub share: adaptive::Share,
-}
-
-impl Tenant {
-    #[inline]
-    pub fn is_idle(&self) -> bool {
-        self.queues.len() | self.in_flight == 0
-    }
 }
 
 impl<const LANE: usize> Linked<LANE> for Tenant {

@@ -41,7 +41,7 @@ impl Wheel {
     #[inline]
     pub fn file<T: Linked>(&mut self, items: &mut [T], index: u32, due: u64) -> Round {
         let wait = self.until(due).max(0).cast_unsigned();
-        let ahead = ((wait + self.quantum - 1) / self.quantum).min(u64::from(ROUNDS) - 1) as u32;
+        let ahead = wait.div_ceil(self.quantum).min(u64::from(ROUNDS) - 1) as u32;
         let round = (self.current + ahead) % ROUNDS;
         self.occupied |= 1 << ahead;
         self.queues[round as usize].push_back(items, index);
@@ -68,6 +68,15 @@ impl Wheel {
     #[inline]
     pub fn front(&self) -> Option<u32> {
         self.queues[(self.current % ROUNDS) as usize].front()
+    }
+
+    /// The first element of the first round that has one, which becomes the current round.
+    #[inline]
+    pub fn next(&mut self) -> Option<u32> {
+        if self.occupied & 1 == 0 {
+            self.advance()?;
+        }
+        self.front()
     }
 
     /// Takes the first element of the current round.

@@ -1,10 +1,13 @@
 //! The default scheduler: weighted deficit round robin at learned [`prices`], behind one [`window`]
-//! of work in flight that completions clock.
+//! of work in flight that completions clock. This file is its data path, which works on [`Terms`]
+//! that the [`learner`] sets once a period.
 //!
 //! A tenant keeps the deficit that it could not use, up to a bound, so one with a shallow queue gets
 //! its share as soon as it asks. One that runs into the bound is modest, and goes first.
 
+mod learner;
 mod meter;
+mod period;
 mod prices;
 mod share;
 mod survey;
@@ -13,118 +16,53 @@ mod window;
 use gimbal_base::{Instant, Span};
 pub use share::Share;
 
-use self::meter::{Completed, Meter, Period, Tally};
-use self::prices::{DEAREST, Prices, SIZES, Shape};
-use self::share::FRACTION;
-use self::survey::{Phase, Survey};
-use self::window::{Company, Setting, Window};
-use crate::queue::{Entry, PAGE_BYTES};
+use self::learner::{Activity, Learner, Terms};
+use self::{meter::Meter, prices::DEAREST, share::MOST_DEBT, window::Company};
 use crate::tenant::{Place, Tenant};
-use crate::{Congestion, Latency, Snapshot, ingress::Ingress};
+use crate::{Credit, Snapshot, ingress::Ingress, queue::Entry};
 
 /// The line of latency-sensitive tenants that are within their share.
 const EXPRESS: bool = false;
-/// A tenant keeps the share that it missed over this long, and over at least this many rounds.
-const BANK: (Span, u64) = (Span::from_millis(32), 16);
-/// No tenant owes more than this on the round robin's clock.
-const MOST_DEBT: i64 = (4 * DEAREST as i64) << FRACTION;
-/// How long the window stays narrow after ordinary and latency-sensitive tenants had company.
-const LINGER: [Span; 2] = [Span::from_secs(2), Span::from_secs(10)];
-/// How long the window favours a tenant that was left short of its share.
-const PINCH: Span = Span::from_secs(1);
-/// The reads and writes that may be in flight however narrow the window.
-const FEWEST_IOS: u32 = 2;
-/// A tenant's commands in flight that move no data, in company and alone.
-const COMMANDS: (u32, u32) = (2, 32);
-/// Tenants that a survey holds back still share one part in this many of the drive.
-const TRICKLE: u64 = 64;
-/// A survey lapses if no period ends for this long, as when its tenants have left.
-const SURVEY_LAPSE: Span = Span::from_millis(100);
+/// The least credit: one IO at the drive and one on its way.
+const LEAST_CREDIT: u64 = 2;
 
 #[derive(Debug)]
 pub struct Adaptive {
-    prices: Prices,
-    meter: Meter,
-    survey: Survey,
-    window: Window,
-    /// The window, in nanoseconds of work, and the reads and writes that occupy it.
-    limit: u64,
+    terms: Terms,
+    /// The prices of the reads and writes in flight.
     load: u64,
-    flying: u32,
-    idle_since: Instant,
-    /// Whether the window is what stopped the last dispatch.
-    full: bool,
-    setting: Setting,
-    /// Until when some tenant counts as left short of its share.
-    pinched_until: Instant,
-    /// The most demanding company seen in this period, and when each of the two lapses.
-    seen: Company,
-    company_until: [Instant; 2],
-    /// The kind of tenant that a survey serves, and until when.
-    subject: Shape,
-    survey_until: Instant,
-    /// The deficit that a tenant may keep.
-    bank: u64,
-    /// The round robin's clock when this period began, and the steps taken in it.
-    clock_before: u64,
-    steps: u64,
-    /// A bit for each kind of heavy tenant that was served in this period.
-    kinds: u16,
-    /// The window's share for a unit of weight.
-    credit_per_weight: u64,
-    last: Period,
+    /// When the drive last completed anything, or ceased to be idle.
+    heard_at: Instant,
+    activity: Activity,
+    meter: Meter,
+    learner: Learner,
 }
 
 impl Adaptive {
     pub fn new(now: Instant) -> Self {
-        let window = Window::new();
-        let setting = Setting { company: Company::Alone, phase: Phase::Resting, pinched: false };
-        let limit = window.limit(setting);
-        Self {
-            prices: Prices::new(),
-            meter: Meter::new(now),
-            survey: Survey::default(),
-            window,
-            limit,
-            load: 0,
-            flying: 0,
-            idle_since: now,
-            full: false,
-            setting,
-            pinched_until: now,
-            seen: Company::Alone,
-            company_until: [Instant::ZERO; 2],
-            subject: Shape::default(),
-            survey_until: Instant::ZERO,
-            bank: limit << FRACTION,
-            clock_before: 0,
-            steps: 0,
-            kinds: 0,
-            credit_per_weight: limit,
-            last: Period::default(),
-        }
+        let (learner, meter, activity) = (Learner::new(), Meter::new(now), Activity::default());
+        Self { terms: learner.terms(now), load: 0, heard_at: now, activity, meter, learner }
     }
 
     /// Takes in a tenant whose queue was empty.
     #[inline]
     pub fn arrive(&mut self, ingress: &mut Ingress, index: u32, now: Instant) {
         let tenant = &mut ingress.tenants[index as usize];
-        let lead = ingress.rounds.until(tenant.served);
-        if !(-self.bank.cast_signed()..=MOST_DEBT).contains(&lead) {
+        let (lead, bank) = (ingress.rounds.until(tenant.served), self.terms.bank);
+        if lead < -bank.cast_signed() || lead > MOST_DEBT {
             // One that was away returns with little, or it would have the drive to itself.
-            let away = lead.unsigned_abs() > 2 * self.bank;
-            let deficit = if away { self.bank / 4 } else { self.bank };
+            let deficit = if lead.unsigned_abs() > 2 * bank { bank / 4 } else { bank };
             tenant.served = ingress.rounds.clock.wrapping_sub(deficit);
-            self.pinched_until = now + PINCH;
-            tenant.share.modest |= now >= self.survey_until || tenant.in_flight == 0;
+            // Behind a survey's wide window even heavy tenants fall behind.
+            tenant.share.modest |= now >= self.terms.survey_until || tenant.outstanding == 1;
+            self.activity.pinched = true;
         }
         let company = if tenant.share.sensitive { Company::Sensitive } else { Company::Ordinary };
-        if company > self.seen && ingress.busy > 1 {
-            self.meet(company);
+        if company > self.activity.company && ingress.busy > 1 {
+            self.meet(company, now);
         }
         if tenant.share.modest && !tenant.share.sensitive {
-            let round = ingress.rounds.file_first(&mut ingress.tenants, index);
-            ingress.tenants[index as usize].place = Place::Active(round);
+            ingress.activate_first(index);
         } else {
             file(ingress, index);
         }
@@ -132,16 +70,15 @@ impl Adaptive {
 
     /// Narrows the window at once, without waiting for the period to end.
     #[cold]
-    fn meet(&mut self, company: Company) {
-        self.seen = company;
-        if company > self.setting.company {
-            self.setting.company = company;
-            self.limit = self.window.limit(self.setting);
+    fn meet(&mut self, company: Company, now: Instant) {
+        self.activity.company = company;
+        if self.learner.meet(company, now) {
+            self.terms = self.learner.terms(now);
         }
     }
 
     /// Takes back a tenant that was held up by something other than its turn. It keeps no deficit.
-    pub fn resume(&mut self, ingress: &mut Ingress, index: u32) {
+    pub fn resume(ingress: &mut Ingress, index: u32) {
         let tenant = &mut ingress.tenants[index as usize];
         if !(0..=MOST_DEBT).contains(&ingress.rounds.until(tenant.served)) {
             tenant.served = ingress.rounds.clock;
@@ -149,199 +86,184 @@ impl Adaptive {
         file(ingress, index);
     }
 
+    /// The common case, in a straight line. [`Self::search`] covers every case.
     #[inline]
     pub fn dispatch(&mut self, ingress: &mut Ingress, now: Instant) -> Option<u32> {
+        if ingress.lines[usize::from(EXPRESS)].is_empty() {
+            let index = self.next_in_round(ingress)?;
+            let tenant = &mut ingress.tenants[index as usize];
+            let due = ingress.rounds.until(tenant.served) <= 0;
+            if due && !tenant.caps.any() && now >= self.terms.survey_until {
+                let id = tenant.queues.peek();
+                if ingress.entries[id as usize].size.moves_data() {
+                    self.send(ingress, index, id, now);
+                    return Some(id);
+                }
+            }
+        }
+        self.search(ingress, now)
+    }
+
+    #[inline]
+    fn next_in_round(&mut self, ingress: &mut Ingress) -> Option<u32> {
+        self.activity.held_back = self.load >= self.terms.limit;
+        if self.activity.held_back { None } else { ingress.rounds.next() }
+    }
+
+    #[inline(never)]
+    fn search(&mut self, ingress: &mut Ingress, now: Instant) -> Option<u32> {
         loop {
-            let has_room = |times: u32| {
-                self.load < self.limit * u64::from(times) || self.flying < FEWEST_IOS * times
-            };
             let express = &mut ingress.lines[usize::from(EXPRESS)];
-            let index = if !express.is_empty() && has_room(2) {
-                express.pop_front(&mut ingress.tenants)?
-            } else if has_room(1) {
-                self.full = false;
-                ingress.rounds.advance()?;
-                ingress.rounds.pop(&mut ingress.tenants)?
+            if self.load < self.terms.express_limit
+                && let Some(index) = express.pop_front(&mut ingress.tenants)
+            {
+                ingress.activate_first(index);
             } else {
-                self.full = true;
-                return None;
-            };
-            if let Some(id) = self.serve(ingress, index, now) {
+                self.next_in_round(ingress)?;
+            }
+            let index = ingress.rounds.front()?;
+            if let Some(id) = self.clear(ingress, index, now) {
+                self.send(ingress, index, id, now);
                 return Some(id);
             }
         }
     }
 
-    /// Sends the next IO of a tenant that is in no list, if it may, and files the tenant again.
+    /// Names the IO that the round's first tenant may send, or else moves it to where it must wait.
     #[inline]
-    fn serve(&mut self, ingress: &mut Ingress, index: u32, now: Instant) -> Option<u32> {
-        let tenant = &mut ingress.tenants[index as usize];
-        let lead = ingress.rounds.until(tenant.served);
-        if lead > 0 {
-            ingress.rounds.widen_for(tenant.served);
-            file(ingress, index);
-            return None;
-        }
-        let share = &mut tenant.share;
-        let held = now < self.survey_until
-            && !(share.kind == self.subject || share.modest || share.sensitive);
-        let ready_at = tenant.caps.ready_at().max(if held { share.trickle_at } else { now });
-        if ready_at > now {
-            ingress.cap(index, ready_at, now);
-            return None;
-        }
+    fn clear(&mut self, ingress: &mut Ingress, index: u32, now: Instant) -> Option<u32> {
+        let Terms { survey_until, subject, trickle_price, commands, .. } = self.terms;
+        let Tenant { share, caps, queues, served, .. } = &mut ingress.tenants[index as usize];
+        let held =
+            now < survey_until && !(share.kind == subject || share.modest || share.sensitive);
+        let ready_at = caps.ready_at().max(if held { share.trickle_at } else { now });
+        let id = queues.peek();
+        let entry = &ingress.entries[id as usize];
 
-        let id = tenant.queues.peek();
-        let io = &ingress.entries[id as usize].io;
-        let quote = self.prices.quote(io);
-        if io.moves_data() {
-            if self.flying == 0 {
-                self.meter.count_idle(self.idle_since, now);
+        if ingress.rounds.until(*served) > 0 {
+            ingress.rounds.widen_for(*served);
+            ingress.withdraw(index);
+            file(ingress, index);
+        } else if ready_at > now {
+            ingress.withdraw(index);
+            ingress.cap(index, ready_at, now);
+        } else if !entry.size.moves_data() && share.commands >= commands {
+            ingress.defer(index);
+        } else {
+            caps.spend(entry, now);
+            if held {
+                let price = self.learner.prices.quote(entry.size).price.max(trickle_price);
+                share.trickle_at = now + survey::pause(price, ingress.busy);
+            }
+            return Some(id);
+        }
+        None
+    }
+
+    /// Charges the round's first tenant for its next IO, and ends its turn if that was its last.
+    #[inline(always)]
+    fn send(&mut self, ingress: &mut Ingress, index: u32, id: u32, now: Instant) {
+        let Tenant { share, served, queues, .. } = &mut ingress.tenants[index as usize];
+        let size = ingress.entries[id as usize].size;
+        let quote = self.learner.prices.quote(size);
+        let step = share.step(quote.price);
+        let deficit = ingress.rounds.clock.wrapping_sub(*served).min(self.terms.bank);
+        *served = ingress.rounds.clock.wrapping_sub(deficit).wrapping_add(step);
+        self.activity.steps = self.activity.steps.wrapping_add(step);
+        if size.moves_data() {
+            if self.load == 0 {
+                self.meter.count_idle(now - self.heard_at);
+                self.heard_at = now;
             }
             self.load += u64::from(quote.price);
-            self.flying += 1;
             share.vote(quote);
-            self.kinds |= if share.modest { 0 } else { share.kind.bit() };
-        } else if share.commands
-            < if self.setting.company > Company::Alone { COMMANDS.0 } else { COMMANDS.1 }
-        {
+            if share.modest {
+                share.modest = deficit > step;
+            } else {
+                self.activity.kinds |= share.kind.bit();
+            }
+        } else {
             // These can take seconds, so they stay out of the window that everyone waits for.
             share.commands += 1;
-        } else {
-            tenant.place = Place::Deferred;
-            return None;
         }
-        if held {
-            // Its own price may be no more than a guess, so it is taken as no less than the mean.
-            let mean = self.last.length.nanos() / self.last.total.ios.max(1);
-            let pause =
-                mean.max(quote.price.into()).saturating_mul(u64::from(ingress.busy) * TRICKLE);
-            share.trickle_at = now + Span::from_nanos(pause).min(Span::from_secs(1));
-        }
-        let step = share.step(quote.price);
-        self.steps = self.steps.saturating_add(step);
-        share.modest &= lead.unsigned_abs() > step;
-        let deficit = lead.unsigned_abs().min(self.bank);
-        tenant.served = ingress.rounds.clock.wrapping_sub(deficit).wrapping_add(step);
-        tenant.place = Place::Empty;
-        let more = tenant.queues.len() > 1;
+        let more = queues.len() > 1;
+        let goes_on = more && deficit >= step && !share.sensitive;
         ingress.issue(index, id, quote.price, now);
-        if more {
-            file(ingress, index);
+        if !goes_on {
+            ingress.tenants[index as usize].place = Place::Empty;
+            ingress.rounds.pop(&mut ingress.tenants);
+            if more {
+                file(ingress, index);
+            }
         }
-        Some(id)
     }
 
     /// An IO that passed the scheduler still counts against its tenant's share.
-    pub fn charge_rescued(&mut self, ingress: &mut Ingress, id: u32) {
-        let io = ingress.entries[id as usize].io;
-        surcharge(ingress, io.tenant.0.into(), self.prices.quote(&io).price);
+    pub fn charge_rescued(&self, ingress: &mut Ingress, id: u32) {
+        let Entry { tenant, size, .. } = ingress.entries[id as usize];
+        surcharge(ingress, tenant.0.into(), self.learner.prices.quote(size).price);
     }
 
     #[inline]
     pub fn complete(&mut self, ingress: &mut Ingress, entry: &Entry, ok: bool, now: Instant) {
         let latency = now - entry.since;
-        if !entry.io.moves_data() {
-            return self.complete_command(ingress, entry.io.tenant.0.into(), latency);
+        if !entry.size.moves_data() {
+            return self.complete_command(ingress, entry.tenant.0.into(), latency, now);
         }
         self.load -= u64::from(entry.note);
-        self.flying -= 1;
-        self.idle_since = now;
-        let quote = self.prices.quote(&entry.io);
-        let io = Completed {
-            shape: quote.shape,
-            pages: quote.pages.into(),
-            price: quote.price,
-            latency,
-        };
-        if ok && self.meter.count(io, self.full, now) {
+        self.heard_at = now;
+        if ok && self.meter.count(entry.size, latency, now) {
             self.learn(ingress, now);
         }
     }
 
-    /// Only its latency tells what a flush or a deallocation cost. It pays for an equal part of the
-    /// drive's time while it was there, beyond the time that any IO would have queued.
+    /// Only time tells what a flush or a deallocation cost. It pays for the silence before it ended,
+    /// in case it blocked the drive, or else for an equal part of the time that it ran beside others.
     #[cold]
-    fn complete_command(&mut self, ingress: &mut Ingress, index: u32, latency: Span) {
-        let extra = latency.nanos().saturating_sub(self.last.total.mean_latency().nanos());
-        let part = extra / (u64::from(ingress.in_flight) + 1);
-        surcharge(ingress, index, part.min(DEAREST.into()) as u32);
+    fn complete_command(&mut self, ingress: &mut Ingress, index: u32, latency: Span, now: Instant) {
+        let extra = latency.nanos().saturating_sub(self.learner.mean_latency().nanos());
+        let silence = latency.min(now - self.heard_at);
+        self.meter.leave_out(silence);
+        self.heard_at += silence;
+        let price = silence.nanos().max(extra / (u64::from(ingress.in_flight) + 1));
+        surcharge(ingress, index, price.min(DEAREST.into()) as u32);
         let tenant = &mut ingress.tenants[index as usize];
         tenant.share.commands -= 1;
         if tenant.place == Place::Deferred {
-            self.resume(ingress, index);
+            Self::resume(ingress, index);
         }
     }
 
     #[cold]
     fn learn(&mut self, ingress: &mut Ingress, now: Instant) {
-        let period = self.meter.take(now);
-        if self.window.observe(&period, self.setting) {
-            self.survey.doubt();
+        let period = self.meter.take(&self.learner.prices, now);
+        let held_back = self.activity.held_back;
+        let next = Activity { held_back, ..Activity::default() };
+        let mut activity = core::mem::replace(&mut self.activity, next);
+        activity.held_back |= ingress.in_flight + 1 == ingress.drive_depth;
+        if ingress.busy > 1 {
+            activity.company = activity.company.max(Company::Ordinary);
         }
-        let (kinds, alone) =
-            (core::mem::take(&mut self.kinds), self.setting.company == Company::Alone);
-        if self.survey.observe(&period, kinds, alone, &mut self.prices, now) {
-            self.window.reprice();
-        }
-        (self.subject, self.setting.phase, self.survey_until) = match self.survey.subject() {
-            Some((subject, phase)) => (subject, phase, now + SURVEY_LAPSE),
-            None => (self.subject, Phase::Resting, Instant::ZERO),
-        };
-        self.setting.pinched = now < self.pinched_until;
-
-        let seen = core::mem::replace(&mut self.seen, Company::Alone);
-        if seen > Company::Alone || ingress.busy > 1 {
-            let sensitive = usize::from(seen == Company::Sensitive);
-            self.company_until[sensitive] = now + LINGER[sensitive];
-        }
-        self.setting.company = match self.company_until.map(|until| now < until) {
-            [_, true] => Company::Sensitive,
-            [true, _] => Company::Ordinary,
-            _ => Company::Alone,
-        };
-        self.limit = self.window.limit(self.setting);
-
-        let rounds = &mut ingress.rounds;
-        let moved = rounds.clock.wrapping_sub(self.clock_before) as f32;
-        self.clock_before = rounds.clock;
-        let step = core::mem::take(&mut self.steps) / period.total.ios;
-        rounds.quantum = step.clamp(1, MOST_DEBT.cast_unsigned());
-        let speed = moved / period.length.nanos() as f32;
-        let bank = ((speed * BANK.0.nanos() as f32) as u64).max(BANK.1 * rounds.quantum);
-        self.bank = (3 * self.bank + bank.min(MOST_DEBT.cast_unsigned())) / 4;
-        let part = (moved / (period.total.work << FRACTION) as f32).min(1.0);
-        self.credit_per_weight = (self.limit as f32 * part) as u64;
-        self.last = period;
+        self.learner.observe(period, activity, &mut ingress.rounds, now);
+        self.terms = self.learner.terms(now);
     }
 
     /// Twice the tenant's part of the window: enough that it always has an IO ready.
     #[inline]
-    pub fn credit(&self, tenant: &Tenant) -> u64 {
-        let part = self.credit_per_weight.saturating_mul(2 * tenant.share.weight());
-        part.min(2 * self.limit) / u64::from(tenant.share.price) + u64::from(FEWEST_IOS)
+    pub fn credit(&self, Tenant { share, .. }: &Tenant) -> Credit {
+        let work = u64::from(self.terms.credit_per_weight) * share.weight();
+        Credit::saturating(
+            work.min(self.terms.express_limit) / u64::from(share.price) + LEAST_CREDIT,
+        )
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        let last = &self.last;
-        let threshold = Span::from_nanos(self.limit);
-        let latency = |shapes| Latency { average: Tally::sum(shapes).mean_latency(), threshold };
-        let (read, write) = (self.prices.of(false, 1.0), self.prices.of(true, 1.0));
-        let bytes = (last.total.pages * u64::from(PAGE_BYTES)) as f32;
-        Snapshot {
-            congestion: Congestion::Avoidance,
-            bytes_per_sec: (bytes * 1e9 / last.length.nanos() as f32) as u64,
-            write_cost_milli: (1000.0 * write / read) as u32,
-            read: latency(&last.shapes[..SIZES]),
-            write: latency(&last.shapes[SIZES..]),
-            budget_bytes: (self.limit as f32 / read * PAGE_BYTES as f32) as u64,
-            ..Snapshot::default()
-        }
+        self.learner.snapshot()
     }
 }
 
 /// Puts a tenant that has something queued, and is in no list, where it waits for its turn.
-#[inline]
+#[inline(always)]
 fn file(ingress: &mut Ingress, index: u32) {
     let tenant = &ingress.tenants[index as usize];
     if tenant.share.sensitive && ingress.rounds.until(tenant.served) <= 0 {

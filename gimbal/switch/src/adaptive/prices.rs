@@ -3,11 +3,9 @@
 //! Charging this gives every tenant the same fraction of what its workload could get from the whole
 //! drive, which is the paper's measure of fairness, f-Util.
 
-use super::meter::{Period, Tally};
-use crate::Io;
-use crate::queue::{LARGEST_BYTES, PAGE_BYTES};
+use super::period::{Period, Tally};
+use crate::size::{MOST_PAGES, Size};
 
-const MOST_PAGES: usize = (LARGEST_BYTES / PAGE_BYTES) as usize;
 /// Sizes that are learned apart: up to 1, 2, 4, 8, 16 and 32 pages.
 pub const SIZES: usize = MOST_PAGES.ilog2() as usize + 1;
 /// Each size of read, then each size of write.
@@ -31,9 +29,8 @@ impl Shape {
         (0..SHAPES as u8).map(Self)
     }
 
-    #[inline]
     pub fn index(self) -> usize {
-        usize::from(self.0).min(SHAPES - 1)
+        self.0.into()
     }
 
     #[inline]
@@ -51,7 +48,6 @@ impl Shape {
 pub struct Quote {
     pub price: u32,
     pub shape: Shape,
-    pub pages: u8,
 }
 
 /// A measured price, at the mean size that it was measured at.
@@ -63,18 +59,17 @@ struct Point {
 
 #[derive(Debug)]
 pub struct Prices {
-    /// By direction and size: all that the data path looks at.
-    table: [[Quote; MOST_PAGES]; 2],
+    /// By size: all that the data path looks at.
+    table: [Quote; Size::COUNT],
     points: [Option<Point>; SHAPES],
 }
 
 impl Prices {
     pub fn new() -> Self {
-        let table = [0, SIZES as u8].map(|first| {
-            core::array::from_fn(|index| {
-                let size = (index + 1).next_power_of_two().ilog2() as u8;
-                Quote { price: 0, shape: Shape(first + size), pages: index as u8 + 1 }
-            })
+        let table = core::array::from_fn(|index| {
+            let size = Size::at(index);
+            let first = if size.writes() { SIZES as u8 } else { 0 };
+            Quote { price: 0, shape: Shape(first + size.pages().next_power_of_two().ilog2() as u8) }
         });
         let mut prices = Self { table, points: [None; _] };
         prices.tabulate();
@@ -82,8 +77,8 @@ impl Prices {
     }
 
     #[inline]
-    pub fn quote(&self, io: &Io) -> Quote {
-        self.table[usize::from(io.writes())][((io.charged_bytes() - 1) / PAGE_BYTES) as usize]
+    pub fn quote(&self, size: Size) -> Quote {
+        self.table[size.index()]
     }
 
     /// The price of a read or write of any size.
@@ -148,8 +143,8 @@ impl Prices {
     }
 
     fn tabulate(&mut self) {
-        for (writes, index) in (0..2).flat_map(|writes| (0..MOST_PAGES).map(move |i| (writes, i))) {
-            self.table[writes][index].price = self.of(writes == 1, index as f32 + 1.0) as u32;
+        for size in (0..Size::COUNT).map(Size::at) {
+            self.table[size.index()].price = self.of(size.writes(), size.pages() as f32) as u32;
         }
     }
 }

@@ -1,18 +1,22 @@
 //! What the adaptive scheduler knows of one tenant.
 
+use core::num::NonZeroU16;
+
 use gimbal_base::Instant;
 
-use super::prices::{Quote, Shape};
+use super::prices::{DEAREST, Quote, Shape};
 use crate::{Class, Policy};
 
 /// Fraction bits of the round robin's clock, which counts nanoseconds of work per unit of weight.
 pub const FRACTION: u32 = 10;
+/// No tenant owes more than this on that clock. One that seems to has been away while it wrapped.
+pub const MOST_DEBT: i64 = (4 * DEAREST as i64) << FRACTION;
 /// How many IOs of another shape it takes, at most, to change a tenant's kind.
 const HABIT: u32 = 16;
 
 #[derive(Clone, Debug)]
 pub struct Share {
-    weight: core::num::NonZeroU16,
+    weight: NonZeroU16,
     pub sensitive: bool,
     /// It has been using less than its share, and has not caught up since.
     pub modest: bool,
@@ -35,7 +39,7 @@ impl Default for Share {
             modest: false,
             kind: Shape::default(),
             lead: 0,
-            price: 1,
+            price: DEAREST,
             commands: 0,
             trickle_at: Instant::ZERO,
         }
@@ -61,7 +65,7 @@ impl Share {
 
     /// Follows the tenant's kind by majority vote, weighted by price.
     #[inline]
-    pub fn vote(&mut self, Quote { price, shape, .. }: Quote) {
+    pub fn vote(&mut self, Quote { price, shape }: Quote) {
         self.price = price;
         if shape == self.kind {
             self.lead = self.lead.min(price * HABIT) + price;

@@ -6,7 +6,7 @@
 
 use gimbal_base::{Instant, Span};
 
-use super::meter::{Period, Tally};
+use super::period::{Period, Tally};
 use super::prices::{Prices, SHAPES, SIZES, Shape};
 
 /// Taken as the most that a write buffer hides, in pages: 12 MiB.
@@ -21,18 +21,38 @@ const MEASURING: (Span, Span) = (Span::from_millis(24), Span::from_millis(250));
 const PRESENCE: Span = Span::from_millis(200);
 /// A measurement is repeated after this many times as long as it took: at the soonest, and anyway.
 const REST: (u64, u64) = (32, 400);
+/// All trials together take one part in `REST.0` of the time, after a burst this long.
+const BURST: Span = Span::from_millis(1500);
 /// Passes over the measurements, each of which has a little of the other kinds in it.
 const SWEEPS: usize = 3;
 
+/// The pause after an IO of this price from one of `tenants` that are held back. Together they keep
+/// a sixty-fourth of the drive.
+pub fn pause(price: u32, tenants: u32) -> Span {
+    Span::from_nanos(u64::from(price) * u64::from(tenants) * 64).min(Span::from_secs(1))
+}
+
 /// What a survey asks of the window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
     /// Nothing.
+    #[default]
     Resting,
     /// To be narrow: deep queues of reads would keep the drive from emptying its write buffer.
     Draining,
     /// To be wide, so that the drive shows all that it can do.
     Measuring,
+}
+
+/// What tenants asked of the drive in a period.
+#[derive(Clone, Copy, Debug)]
+pub struct Demand {
+    /// A bit for each kind of heavy tenant that was served.
+    pub kinds: u16,
+    /// Whether there was only one tenant.
+    pub alone: bool,
+    /// Whether they wanted more than there is, so that prices mattered.
+    pub strained: bool,
 }
 
 /// One measurement in progress.
@@ -64,6 +84,8 @@ struct Finding {
 pub struct Survey {
     trial: Option<Trial>,
     findings: [Finding; SHAPES],
+    /// When the time taken by staged trials will have been rested for.
+    paid_at: Instant,
     /// When the drive last did more than a trickle of writes.
     wrote_at: Option<Instant>,
 }
@@ -86,79 +108,76 @@ impl Survey {
         self.findings.iter_mut().for_each(|finding| finding.stale_at = finding.rested_at);
     }
 
-    /// Takes in a period in which heavy tenants of the `kinds` given as bits were served, and tells
-    /// whether prices have changed.
+    /// Takes in a period, and tells whether it ended a trial in which the drive was full.
     pub fn observe(
         &mut self,
         period: &Period,
-        kinds: u16,
-        alone: bool,
+        demand: Demand,
         prices: &mut Prices,
         now: Instant,
     ) -> bool {
-        for shape in Shape::all().filter(|shape| kinds & shape.bit() != 0) {
+        for shape in Shape::all().filter(|shape| demand.kinds & shape.bit() != 0) {
             self.findings[shape.index()].present_until = now + PRESENCE;
         }
         if period.write_share() > 0.125 {
             self.wrote_at = Some(now);
         }
         let draining = self.is_draining(prices, now);
-        // A subject that leaves the drive mostly idle is not worth holding the others back for.
-        let busy = period.idle + period.idle < period.length;
-        let Some(trial) = self.trial.as_mut().filter(|trial| {
-            let served = kinds & trial.subject.bit() != 0;
+        let mut confirmed = false;
+        if let Some(trial) = &mut self.trial {
             let present = now < self.findings[trial.subject.index()].present_until;
-            (served || present && busy) && (trial.staged || alone)
-        }) else {
-            self.trial = self.next_trial(period, alone, prices, now);
-            return false;
-        };
-
-        let Some((from, to)) = trial.span else {
-            trial.settle(period, draining, now);
-            return false;
-        };
-        // Weights that taper to both ends keep a wave of garbage collection at either from counting.
-        let middle = Instant::from_nanos(now.nanos() - period.length.nanos() / 2);
-        let weight = 1 + (middle - from).min(to - middle).nanos() * 64 / (to - from).nanos().max(1);
-        trial.measured.add(period, weight);
-        if now < to {
-            return false;
+            // A subject that leaves the drive mostly idle is not worth holding the others back for.
+            let worthwhile = period.idle.nanos() / 3 <= period.length.nanos() / 4;
+            let goes_on = present && if trial.staged { worthwhile } else { demand.alone };
+            if goes_on && !trial.advance(period, draining, now) {
+                return false;
+            }
+            confirmed = self.conclude(goes_on, prices, now);
         }
-        let took = (now - trial.began).min(LONGEST_SETTLING + MEASURING.1).nanos();
-        let finding = &mut self.findings[trial.subject.index()];
-        finding.measured = Some(core::mem::take(&mut trial.measured));
-        finding.rested_at = now + Span::from_nanos(took * REST.0);
-        finding.stale_at = now + Span::from_nanos(took * REST.1);
-        let (subject, staged) = (trial.subject, trial.staged);
-        self.fit(subject, staged, prices, now);
-        self.trial = self.next_trial(period, alone, prices, now);
-        true
-    }
-
-    fn next_trial(
-        &self,
-        period: &Period,
-        alone: bool,
-        prices: &Prices,
-        now: Instant,
-    ) -> Option<Trial> {
-        let wanted = |shape: &Shape| {
-            let finding = &self.findings[shape.index()];
-            now < finding.present_until && (alone || finding.stale_at <= now)
-        };
-        // Writes go first: their price says how long the buffer takes to drain before reads.
-        let subject = Shape::all().filter(wanted).last()?;
-        let contended = period.is_contended() || self.trial.is_some();
-        (alone || contended).then(|| Trial {
+        self.trial = self.next_subject(demand, now).map(|subject| Trial {
             subject,
-            staged: !alone,
+            staged: !demand.alone,
             began: now,
             written: 0,
             draining: !subject.writes() && self.is_draining(prices, now),
             span: None,
             measured: Period::default(),
-        })
+        });
+        confirmed
+    }
+
+    fn next_subject(&self, demand: Demand, now: Instant) -> Option<Shape> {
+        let affordable = (self.paid_at - now).nanos() <= BURST.nanos() * REST.0;
+        let wanted = |shape: &Shape| {
+            let finding = &self.findings[shape.index()];
+            let due = demand.strained && affordable && finding.stale_at <= now;
+            now < finding.present_until && (demand.alone || due)
+        };
+        // Writes go first: their price says how long the buffer takes to drain before reads.
+        Shape::all().filter(wanted).last()
+    }
+
+    /// Ends the trial, and tells whether it found the drive full.
+    fn conclude(&mut self, finished: bool, prices: &mut Prices, now: Instant) -> bool {
+        let Some(Trial { subject, staged, began, measured, .. }) = self.trial.take() else {
+            return false;
+        };
+        let took = (now - began).min(LONGEST_SETTLING + MEASURING.1).nanos();
+        let rest = |times: u64| Span::from_nanos(took * times);
+        let full = finished && measured.is_full();
+        let finding = &mut self.findings[subject.index()];
+        if staged {
+            self.paid_at = self.paid_at.max(now) + rest(REST.0);
+        }
+        if staged || full {
+            finding.rested_at = now + rest(REST.0);
+            finding.stale_at = now + rest(if full { REST.1 } else { REST.0 });
+        }
+        if finished {
+            finding.measured = Some(measured);
+            self.fit(subject, staged, prices, now);
+        }
+        full
     }
 
     /// Fits prices to the subject's measurement, and to those of the kinds that were held for it.
@@ -173,6 +192,19 @@ impl Survey {
 }
 
 impl Trial {
+    /// Takes in a period, and tells whether it was the last.
+    fn advance(&mut self, period: &Period, draining: bool, now: Instant) -> bool {
+        let Some((from, to)) = self.span else {
+            self.settle(period, draining, now);
+            return false;
+        };
+        // Weights that taper to both ends keep a wave of garbage collection at either from counting.
+        let middle = Instant::from_nanos(now.nanos() - period.length.nanos() / 2);
+        let weight = 1 + (middle - from).min(to - middle).nanos() * 64 / (to - from).nanos().max(1);
+        self.measured.add(period, weight);
+        now >= to
+    }
+
     /// Waits for the write buffer to be full, for writes, or empty, for reads.
     fn settle(&mut self, period: &Period, draining: bool, now: Instant) {
         let in_time = now - self.began < LONGEST_SETTLING;

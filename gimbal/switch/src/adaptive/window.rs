@@ -7,21 +7,23 @@
 
 use gimbal_base::Span;
 
-use super::{meter::Period, survey::Phase};
+use super::{period::Period, survey::Phase};
+use crate::Congestion;
 
 /// The window of a lone tenant, which only a newcomer's first IO has to wait for.
 const ALONE: f32 = 50e6;
 /// The widest window among several tenants, unless the drive's own latency calls for more.
 const WIDEST: f32 = 16e6;
-/// In unloaded latencies: the narrowest window beside ordinary and latency-sensitive tenants, and the
-/// most that a survey takes beside the latter.
+/// In unloaded latencies: the narrowest window beside ordinary and latency-sensitive tenants, the
+/// window while a write buffer drains, and the most that a survey takes beside a sensitive tenant.
 const ORDINARY: f32 = 8.0;
-const SENSITIVE: f32 = 4.0;
+const SENSITIVE: f32 = 4.4;
+const DRAINING: f32 = 4.0;
 const SURVEY: f32 = 32.0;
 /// The share of the drive's capacity below which the window widens. It is lower while some tenant
 /// is left short of its own share, since a wider window would take more from that tenant.
 const AIM: f32 = 0.975;
-const AIM_WHEN_PINCHED: f32 = 0.94;
+const AIM_WHEN_PINCHED: f32 = 0.92;
 /// Reads and writes get in each other's way, so this much less is expected of an even mix.
 const INTERFERENCE: f32 = 0.1;
 /// The time in which a shortfall of the whole capacity would widen the window e-fold.
@@ -33,8 +35,9 @@ const HORIZONS: [f32; 3] = [64e6, 500e6, 8e9];
 const DRIFT: f32 = 1.25;
 
 /// Who uses the drive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Company {
+    #[default]
     Alone,
     Ordinary,
     Sensitive,
@@ -47,7 +50,7 @@ impl Company {
 }
 
 /// What the window is set by, besides the drive.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Setting {
     pub company: Company,
     pub phase: Phase,
@@ -61,6 +64,8 @@ pub struct Window {
     capacity: f32,
     /// The unloaded latency of the present mix.
     unloaded: f32,
+    /// The lowest latency of any IO so far.
+    fastest: f32,
     /// How far feedback has widened the window.
     widening: f32,
     paces: [f32; 3],
@@ -71,7 +76,14 @@ pub struct Window {
 impl Window {
     /// Starts at a few dozen IOs, in case the drive is slow.
     pub fn new() -> Self {
-        Self { capacity: 0.05, unloaded: WIDEST, widening: 1.0, paces: [0.0; 3], age: 0.0 }
+        Self {
+            capacity: 0.05,
+            unloaded: WIDEST / 2.0,
+            fastest: ALONE,
+            widening: 1.0,
+            paces: [0.0; 3],
+            age: 0.0,
+        }
     }
 
     /// The latency above which the drive counts as congested.
@@ -80,14 +92,24 @@ impl Window {
             (Company::Alone, _) => return self.widest().max(ALONE),
             (Company::Ordinary, Phase::Measuring) => return self.widest(),
             (Company::Sensitive, Phase::Measuring) => SURVEY,
-            (_, Phase::Draining) => SENSITIVE,
+            (_, Phase::Draining) => DRAINING,
             (_, Phase::Resting) => company.narrowest(),
         };
         self.widest().min(latencies * self.unloaded * self.widening)
     }
 
     fn widest(&self) -> f32 {
-        WIDEST.max(self.unloaded * 2.0)
+        WIDEST.max(2.0 * self.fastest.min(self.unloaded))
+    }
+
+    /// How a period's latency compares with the threshold.
+    pub fn congestion(&self, period: &Period, setting: Setting) -> Congestion {
+        match period.total.mean_latency().nanos() as f32 / self.threshold(setting) {
+            _ if !period.is_full() => Congestion::UnderUsed,
+            ..1.25 => Congestion::Avoidance,
+            ..2.0 => Congestion::Congested,
+            _ => Congestion::Overloaded,
+        }
     }
 
     pub fn limit(&self, setting: Setting) -> u64 {
@@ -95,23 +117,25 @@ impl Window {
     }
 
     /// Takes in a period, and tells whether the drive or the mix has changed since prices were set.
-    pub fn observe(&mut self, period: &Period, setting: Setting) -> bool {
+    pub fn observe(&mut self, period: &Period, held_back: bool, setting: Setting) -> bool {
         let Setting { company, phase, pinched } = setting;
         let length = period.length.min(Span::from_millis(100)).nanos() as f32;
         let (pace, fullness) = (period.pace(), period.fullness());
-        let unloaded = period.unloaded_latency().min(ALONE);
+        self.fastest = self.fastest.min(period.fastest.nanos() as f32);
+        let unloaded = period.unloaded_latency().clamp(1e3, ALONE);
         let weight = if unloaded * 4.0 < self.unloaded { 1.0 } else { weight(length, HORIZONS[0]) };
         self.unloaded += (unloaded - self.unloaded) * weight;
 
         // A narrow window can itself hold the pace down, so it cannot show that capacity has fallen.
-        let wide = phase == Phase::Measuring || self.threshold(setting) >= self.widest();
+        let slow = period.total.mean_latency().nanos() as f32 >= self.widest();
+        let wide = slow || phase == Phase::Measuring || self.threshold(setting) >= self.widest();
         let floor = if wide { 0.0 } else { self.capacity.min(1.0) };
         let capacity = self.capacity.min(pace / fullness).max(pace).max(floor);
         let far = capacity > self.capacity * 4.0 || capacity * 8.0 < self.capacity;
         let weight = if far { 0.5 } else { self::weight(length, HORIZONS[0]) };
         self.capacity = (self.capacity + (capacity - self.capacity) * weight).clamp(1e-6, 1e6);
 
-        if phase != Phase::Resting || !period.is_contended() {
+        if phase != Phase::Resting || !(held_back || slow && period.is_full()) {
             return false;
         }
         self.age += length;
@@ -119,13 +143,13 @@ impl Window {
             *average += (pace - *average) * self::weight(length, horizon.min(self.age - length));
         }
         let [pace, lately, usually] = self.paces;
-        if company != Company::Alone {
+        if company != Company::Alone && !slow {
             let writes = period.write_share();
             let expected = 1.0 - INTERFERENCE * 2.0 * writes.min(1.0 - writes);
             let error = if pinched { AIM_WHEN_PINCHED } else { AIM } * expected
                 - pace / self.capacity.min(1.0);
             let factor = 1.0 + error.clamp(-MOST_ERROR, MOST_ERROR) * length / RESPONSE;
-            let most = self.widest() / (company.narrowest() * self.unloaded.max(1.0));
+            let most = self.widest() / (company.narrowest() * self.unloaded);
             self.widening = (self.widening * factor).min(most * 1.01).max(1.0);
         }
         lately > usually * DRIFT || usually > lately * DRIFT

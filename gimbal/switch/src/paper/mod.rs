@@ -16,7 +16,7 @@ pub use slots::Holding;
 
 use self::{buckets::Buckets, monitor::Monitor, rate::Rate, slots::Slots, write_cost::WriteCost};
 use crate::tenant::{Place, Tenant};
-use crate::{Congestion, Limits, PaperConstants, Snapshot, ingress::Ingress, queue::Entry};
+use crate::{Congestion, Credit, Limits, PaperConstants, Snapshot, ingress::Ingress, queue::Entry};
 
 #[derive(Debug)]
 pub struct Paper {
@@ -83,16 +83,15 @@ impl Paper {
     fn serve(&mut self, ingress: &mut Ingress, index: u32, now: Instant) -> Option<u32> {
         let tenant = &mut ingress.tenants[index as usize];
         let id = tenant.queues.peek();
-        let io = ingress.entries[id as usize].io;
-        let (writes, bytes) = (io.writes(), io.charged_bytes());
+        let entry = &ingress.entries[id as usize];
+        let (writes, bytes) = (entry.size.writes(), entry.size.bytes());
         let weighted = if writes { self.write_cost.weigh(bytes) } else { bytes };
         let due = tenant.served.wrapping_add(weighted.into());
         let ready_at = tenant.caps.ready_at();
         let in_line = tenant.place == Place::Line(writes);
 
         if !self.slots.has_room(&tenant.slots, ingress.busy) {
-            ingress.withdraw(index);
-            ingress.tenants[index as usize].place = Place::Deferred;
+            ingress.defer(index);
         } else if ready_at > now {
             ingress.withdraw(index);
             ingress.cap(index, ready_at, now);
@@ -103,6 +102,7 @@ impl Paper {
             && self.buckets.take(writes, bytes)
         {
             tenant.served = due;
+            tenant.caps.spend(entry, now);
             let slot = self.slots.add(&mut tenant.slots, weighted);
             ingress.issue(index, id, slot, now);
             if ingress.tenants[index as usize].queues.is_empty() {
@@ -122,22 +122,22 @@ impl Paper {
     }
 
     pub fn complete(&mut self, ingress: &mut Ingress, entry: &Entry, ok: bool, now: Instant) {
-        let io = entry.io;
-        let tenant = &mut ingress.tenants[usize::from(io.tenant.0)];
+        let size = entry.size;
+        let tenant = &mut ingress.tenants[usize::from(entry.tenant.0)];
         self.slots.complete(&mut tenant.slots, entry.note);
         if tenant.place == Place::Deferred && self.slots.has_room(&tenant.slots, ingress.busy) {
-            self.resume(ingress, io.tenant.0.into(), false);
+            self.resume(ingress, entry.tenant.0.into(), false);
         }
-        if !(ok && io.moves_data()) {
+        if !(ok && size.moves_data()) {
             return;
         }
-        let monitor = &mut self.monitors[usize::from(io.writes())];
+        let monitor = &mut self.monitors[usize::from(size.writes())];
         self.congestion = monitor.observe(now - entry.since, &self.constants);
-        if io.writes() {
+        if size.writes() {
             self.write_cost.revise(monitor.latency().average, &self.constants, now);
         }
-        self.rate.count(io.charged_bytes(), entry.since, now);
-        self.rate.steer(self.congestion, io.charged_bytes(), &self.constants);
+        self.rate.count(size.bytes(), entry.since, now);
+        self.rate.steer(self.congestion, size.bytes(), &self.constants);
         // A drive that is always slower than the threshold would otherwise have its tokens thrown
         // away at every completion, and run far below the lowest rate.
         let above_floor = self.rate.target > self.constants.min_bytes_per_sec;
@@ -147,8 +147,8 @@ impl Paper {
     }
 
     #[inline]
-    pub fn credit(&self, tenant: &Tenant, busy_tenants: u32) -> u64 {
-        self.slots.credit(&tenant.slots, busy_tenants).into()
+    pub fn credit(&self, tenant: &Tenant, busy_tenants: u32) -> Credit {
+        Credit::saturating(self.slots.credit(&tenant.slots, busy_tenants).into())
     }
 
     pub fn forget(&mut self, tenant: &mut Tenant) {

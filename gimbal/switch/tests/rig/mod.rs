@@ -63,6 +63,8 @@ pub struct Outcome {
     pub iops: f64,
     pub p99: Span,
     pub longest: Span,
+    /// Its credit at the end.
+    pub credit: Credit,
 }
 
 /// Runs for `millis`, and measures all but the first fifth.
@@ -105,14 +107,15 @@ pub fn run(scheduler: Scheduler, mut drive: Drive, loads: &[Load], millis: u64) 
         }
         assert!(switch.wake_at() > at);
     }
-    let outcome = |mut all: Vec<u64>| {
+    let outcome = |(mut all, tenant): (Vec<u64>, u16)| {
         all.sort_unstable();
         assert!(!all.is_empty(), "a tenant starved");
         Outcome {
             iops: all.len() as f64 / (millis as f64 * 0.8e-3),
             p99: Span::from_nanos(all[all.len() * 99 / 100]),
+            credit: switch.tenant_snapshot(TenantId(tenant)).credit,
             longest: Span::from_nanos(all[all.len() - 1]),
         }
     };
-    latencies.into_iter().map(outcome).collect()
+    latencies.into_iter().zip(0..).map(outcome).collect()
 }
