@@ -70,3 +70,35 @@ pub struct DriveFacts {
     /// How many namespaces it has.
     pub namespaces: usize,
 }
+
+/// One drive of a machine, as its label sees it.
+pub(crate) struct Attached<'a, M> {
+    pub machine: &'a M,
+    pub facts: &'a DriveFacts,
+}
+
+impl<M: Machine> gimbal_label::Disk for Attached<'_, M> {
+    fn bytes(&self) -> u64 {
+        self.facts.bytes
+    }
+
+    fn max_transfer(&self) -> u32 {
+        self.facts.max_transfer
+    }
+
+    async fn read(&self, offset: u64, len: u32) -> Result<Vec<u8>, Status> {
+        self.machine.read(self.facts.number, offset, len).await
+    }
+
+    async fn write(&self, offset: u64, data: Vec<u8>) -> Result<(), Status> {
+        self.machine.write(self.facts.number, offset, data).await
+    }
+
+    async fn flush(&self) -> Result<(), Status> {
+        self.machine.flush(self.facts.number).await
+    }
+
+    async fn pause(&self) {
+        self.machine.pause().await;
+    }
+}

@@ -33,6 +33,8 @@ pub struct Admin {
     pub hosts: Vec<Nqn>,
     /// What they must know.
     pub secret: Secret,
+    /// What the target proves to those who ask.
+    pub controller_secret: Option<Secret>,
 }
 
 /// A set of hosts that share volumes and one entitlement.
