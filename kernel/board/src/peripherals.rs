@@ -45,7 +45,8 @@ impl Tree<'_> {
         words.rev().find_map(|word| self.early_console(word)).or_else(|| {
             // Line settings may follow a colon, and the path may be an alias.
             let name = chosen.text("stdout-path")?.split(':').next()?;
-            let path = if name.starts_with('/') { name } else { self.find("/aliases")?.text(name)? };
+            let path =
+                if name.starts_with('/') { name } else { self.find("/aliases")?.text(name)? };
             uart(self.find(path)?)
         })
     }

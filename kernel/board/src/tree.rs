@@ -2,7 +2,8 @@
 
 use crate::Error;
 use alloc::vec::Vec;
-use core::{fmt, ops::Range};
+use core::{ffi::CStr, fmt, ops::Range};
+use dtoolkit::error::FdtParseError;
 use dtoolkit::fdt::{Fdt, FdtNode, FdtProperty};
 use dtoolkit::{Node as _, Property as _};
 
@@ -36,7 +37,8 @@ impl fmt::Display for Tree<'_> {
 impl<'a> Tree<'a> {
     /// Checks the structure of `blob`, which must be exactly as long as its header says.
     pub fn parse(blob: &'a [u8]) -> Result<Self, Error> {
-        let fdt = Fdt::new(blob)?;
+        validate(blob)?;
+        let fdt = Fdt::new_unchecked(blob);
         let mut tree = Self { fdt, entries: Vec::new() };
         tree.add(fdt.root(), None, 0)?;
         Ok(tree)
@@ -190,6 +192,51 @@ impl<'t> Node<'t> {
         }
         let end = address.checked_add(size).filter(|&end| end <= ADDRESS_LIMIT);
         Ok(address..end.ok_or_else(|| self.invalid(property))?)
+    }
+}
+
+/// The library's check, less its limit of 31 characters to a name, which real trees exceed: the
+/// Stingray's has `#pinctrl-single,gpio-range-cells`. Such names are shortened in a copy.
+fn validate(blob: &[u8]) -> Result<(), FdtParseError> {
+    let mut copy = blob.to_vec();
+    shorten_names(&mut copy);
+    Fdt::new(&copy).map(drop)
+}
+
+/// Walks the structure block up to its end, or to damage, which it leaves for the check to report.
+fn shorten_names(blob: &mut [u8]) -> Option<()> {
+    const LIMIT: usize = 31;
+    const BEGIN_NODE: usize = 1;
+    const END_NODE: usize = 2;
+    const PROPERTY: usize = 3;
+    const NOP: usize = 4;
+    let word = |blob: &[u8], at: usize| Some(big_endian(blob.get(at..at + 4)?) as usize);
+    let length = |blob: &[u8], at: usize| {
+        Some(CStr::from_bytes_until_nul(blob.get(at..)?).ok()?.to_str().ok()?.len())
+    };
+    let (mut at, strings) = (word(blob, 8)?, word(blob, 12)?);
+    loop {
+        at += 4;
+        match word(blob, at - 4)? {
+            BEGIN_NODE => {
+                let len = length(blob, at)?;
+                if len > LIMIT {
+                    // A unit address may have any length.
+                    blob[at..at + len].fill(b'a');
+                    blob[at + 1] = b'@';
+                }
+                at += len + 1;
+            }
+            PROPERTY => {
+                let name = word(blob, at + 4)?;
+                let tail = name + length(blob, strings + name)?.saturating_sub(LIMIT);
+                blob[at + 4..at + 8].copy_from_slice(&u32::try_from(tail).ok()?.to_be_bytes());
+                at += 8 + word(blob, at)?;
+            }
+            END_NODE | NOP => {}
+            _ => return None,
+        }
+        at = at.next_multiple_of(4);
     }
 }
 

@@ -33,6 +33,8 @@ impl Source {
         it.at("/reserved-memory").bus(2, 2).cells("ranges", &[]);
         it.at("/reserved-memory/smmu").cells("reg", &[8, 0x8000_0000, 0, 0x40_0000]);
         it.at("/reserved-memory/pool").cells("size", &[0, 0x1000]);
+        it.at("/a-node-whose-name-is-longer-than-allowed@0")
+            .cells("#pinctrl-single,gpio-range-cells", &[3]);
         it.at("/cpus").bus(2, 0);
         it.at("/cpus/cpu-map");
         for id in [0, 1, 0x100, 0x101] {
@@ -72,7 +74,7 @@ impl Source {
         let mut node = &mut self.0.root;
         for name in path.split('/').filter(|name| !name.is_empty()) {
             if node.child_mut(name).is_none() {
-                node.add_child(DeviceTreeNode::new(name).unwrap());
+                node.add_child(DeviceTreeNode::new_unchecked(name));
             }
             node = node.child_mut(name).unwrap();
         }
@@ -88,7 +90,7 @@ struct Node<'a>(&'a mut DeviceTreeNode);
 
 impl Node<'_> {
     fn bytes(self, name: &str, value: &[u8]) -> Self {
-        self.0.add_property(DeviceTreeProperty::new(name, value).unwrap());
+        self.0.add_property(DeviceTreeProperty::new_unchecked(name, value));
         self
     }
 
@@ -111,7 +113,10 @@ const IMAGE: Range<u64> = 0x8020_0000..0x8100_0000;
 fn describes_the_machine_in_cpu_addresses() {
     let blob = Source::new().0.to_dtb();
     let tree = Tree::parse(&blob).unwrap();
-    assert_eq!(tree.console(), Some(Console { kind: UartKind::Pl011, registers: 0x68a0_1000..0x68a0_2000 }));
+    assert_eq!(
+        tree.console(),
+        Some(Console { kind: UartKind::Pl011, registers: 0x68a0_1000..0x68a0_2000 })
+    );
     assert_eq!(tree.psci(), Some(Conduit::Smc));
     let window = Window {
         kind: WindowKind::Memory64,
@@ -198,7 +203,10 @@ fn what_uefi_knows_replaces_what_the_tree_says() {
     let amended = |it: &_| Tree::parse(&Tree::parse(&blob).unwrap().amended(it)).unwrap().board();
 
     let board = amended(&handover).unwrap();
-    assert_eq!(board.free_memory(IMAGE), [0x8000_0000..0x8020_0000, 0x90_0000_0000..0x90_0010_0000]);
+    assert_eq!(
+        board.free_memory(IMAGE),
+        [0x8000_0000..0x8020_0000, 0x90_0000_0000..0x90_0010_0000]
+    );
     assert_eq!((board.initrd, &*board.command_line), (None, "quiet"));
     assert_eq!(board.uefi_memory, handover.memory);
 
@@ -208,7 +216,10 @@ fn what_uefi_knows_replaces_what_the_tree_says() {
     handover.boot_count = Some(BootCount { count: 2, limit: 5 });
     let board = amended(&handover).unwrap();
     assert_eq!((board.initrd, board.command_line), (handover.initrd, handover.command_line));
-    assert_eq!((&board.entropy[..5], board.boot_count), (&[1, 2, 3, 4, 9][..], handover.boot_count));
+    assert_eq!(
+        (&board.entropy[..5], board.boot_count),
+        (&[1, 2, 3, 4, 9][..], handover.boot_count)
+    );
 }
 
 #[test]

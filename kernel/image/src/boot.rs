@@ -3,10 +3,10 @@
 #![allow(unsafe_code)]
 
 use crate::arch::{entry, map, psci};
-use crate::cpu::{Cores, Cpu};
-use crate::machine::{Devices, Machine};
 use crate::console::{self, stage};
+use crate::cpu::{Cores, Cpu};
 use crate::diagnose::{self, Arrival};
+use crate::machine::{Devices, Machine};
 use crate::{gic, heap, say, selftest, serve, stop::stop, time};
 use alloc::{format, vec::Vec};
 use core::ops::Range;
@@ -124,7 +124,11 @@ fn checked(board: Board) -> Result<Board, Error> {
 /// # Safety
 ///
 /// It is called once. The board's devices and initrd are mapped, and so is `free`, which is unused.
-unsafe fn assemble(mut board: Board, free: &[Range<u64>], watchdog: Option<Mmio>) -> Result<Machine, Error> {
+unsafe fn assemble(
+    mut board: Board,
+    free: &[Range<u64>],
+    watchdog: Option<Mmio>,
+) -> Result<Machine, Error> {
     // SAFETY: no other core has started.
     unsafe { time::init() }.ok_or(Error::Frequency)?;
     let mut arena = Arena::default();
@@ -155,8 +159,10 @@ unsafe fn assemble(mut board: Board, free: &[Range<u64>], watchdog: Option<Mmio>
             Err(error) => say!("the random number generator is unused: {error}"),
         }
     }
+    // The seed shows on the wire, so its bytes are spent. The first 32 are kept for keys.
+    let spare = entropy.split_off(entropy.len().saturating_sub(8).max(32).min(entropy.len()));
     // The multiplier is odd, so each step is a bijection and loses nothing gathered so far.
-    let seed = entropy.iter().fold(time::now().nanos(), |seed, &byte| {
+    let seed = spare.iter().fold(time::now().nanos(), |seed, &byte| {
         (seed ^ u64::from(byte)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
     });
     stage!("starting the interrupt controller");

@@ -33,7 +33,9 @@ pub fn device_tree() -> Result<Vec<u8>, Error> {
     // SAFETY: a tree opens with a magic number and its size.
     let size = u32::from_be_bytes(unsafe { start.add(4).cast::<[u8; 4]>().read() }) as usize;
     // SAFETY: the table is as long as it says.
-    (size <= BLOCK).then(|| unsafe { slice::from_raw_parts(start, size) }.into()).ok_or(Error::TreeSize)
+    (size <= BLOCK)
+        .then(|| unsafe { slice::from_raw_parts(start, size) }.into())
+        .ok_or(Error::TreeSize)
 }
 
 /// The load options. A boot manager may pass binary data, which ends at its first non-text.
@@ -60,11 +62,12 @@ pub fn entropy() -> Vec<u8> {
 /// The Stingray's boot counter. Which vendor owns the variables depends on the firmware's version.
 pub fn boot_count() -> Option<BootCount> {
     [BROADCOM, VariableVendor::GLOBAL_VARIABLE].iter().find_map(|vendor| {
-        let [count, limit] = [cstr16!("bcm_boot_count"), cstr16!("bcm_max_boot_count")].map(|name| {
-            let mut bytes = [0; 8];
-            runtime::get_variable(name, vendor, &mut bytes).ok()?;
-            Some(u64::from_le_bytes(bytes) as u32)
-        });
+        let [count, limit] =
+            [cstr16!("bcm_boot_count"), cstr16!("bcm_max_boot_count")].map(|name| {
+                let mut bytes = [0; 8];
+                runtime::get_variable(name, vendor, &mut bytes).ok()?;
+                Some(u64::from_le_bytes(bytes) as u32)
+            });
         count.or(limit).map(|_| BootCount { count: count.unwrap_or(0), limit: limit.unwrap_or(0) })
     })
 }
