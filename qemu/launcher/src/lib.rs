@@ -7,6 +7,7 @@ mod drive_file;
 mod flash;
 mod machine;
 mod process;
+mod serial;
 
 use gimbal_wire::tcp::{DISCOVERY_PORT, FIRST_IO_PORT};
 
@@ -15,6 +16,7 @@ pub use drive_file::DriveFile;
 pub use flash::Flash;
 pub use machine::{Backing, Drive, Initrd, Machine, Network};
 pub use process::{Qemu, die_with_parent};
+pub use serial::open_serial;
 
 /// Every port that a target with this many drives listens on.
 pub fn ports(drives: u16) -> Vec<u16> {

@@ -17,6 +17,8 @@ use crate::Qemu;
 pub struct Machine {
     /// An arm64 `Image`.
     pub kernel: PathBuf,
+    /// Whether QEMU is given the kernel and its command line. If not, firmware must find them.
+    pub offer_kernel: bool,
     /// Gimbal's configuration, or Linux's root file system.
     pub initrd: Option<Initrd>,
     /// The kernel command line.
@@ -171,6 +173,7 @@ impl Machine {
     pub fn new(kernel: impl Into<PathBuf>) -> Self {
         Self {
             kernel: kernel.into(),
+            offer_kernel: true,
             initrd: None,
             command_line: String::new(),
             cores: 1,
@@ -206,10 +209,10 @@ impl Machine {
         qemu.args(["-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"])
             .args(["-machine", &format!("virt,gic-version=3,virtualization={el2}")])
             .args(["-cpu", "cortex-a72", "-smp", &self.cores.to_string()])
-            .args(["-m", &format!("{}M", self.memory_mib)])
-            .args(["-append", &self.command_line])
-            .arg("-kernel")
-            .arg(&self.kernel);
+            .args(["-m", &format!("{}M", self.memory_mib)]);
+        if self.offer_kernel {
+            qemu.args(["-append", &self.command_line, "-kernel"]).arg(&self.kernel);
+        }
         self.network.add_to(&mut qemu);
         let first_switched = self.drives.iter().position(|drive| drive.behind_switch);
         for (index, drive) in self.drives.iter().enumerate() {

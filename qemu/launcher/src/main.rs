@@ -41,6 +41,12 @@ fn launch(options: Options) -> Result<()> {
     };
     ensure!(image.is_file(), "there is no image at {image:?}; name one with --image");
     let symbols = Symbols::beside(&image)?;
+    if let Some(path) = &options.serial {
+        let port =
+            gimbal_qemu::open_serial(path).with_context(|| format!("cannot open {path:?}"))?;
+        return Console::new(port, symbols)
+            .try_for_each(|it| Ok(writeln!(io::stdout(), "{}", it?)?));
+    }
     let files = open_drives(&options)?;
     let mut drives: Vec<_> = files.iter().map(DriveFile::drive).collect();
     let network = network(&options, &drives)?;

@@ -65,6 +65,9 @@ pub struct Options {
     /// The kernel command line
     #[arg(long, value_name = "WORDS")]
     pub append: Option<String>,
+    /// Boot nothing: show and decode a board's console from this serial port, or from a capture
+    #[arg(long, value_name = "PORT")]
+    pub serial: Option<PathBuf>,
     /// Further arguments for QEMU
     #[arg(last = true, value_name = "QEMU_ARGS")]
     pub extra_args: Vec<OsString>,

@@ -71,7 +71,7 @@ pub fn ensure() -> Result<Guest> {
     Ok(guest)
 }
 
-fn cache_folder() -> Result<PathBuf> {
+pub(crate) fn cache_folder() -> Result<PathBuf> {
     let xdg = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let base = xdg.or_else(|| Some(env::home_dir()?.join(".cache")));
     Ok(base.context("set HOME or XDG_CACHE_HOME")?.join("gimbal"))

@@ -4,6 +4,7 @@ use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use object::{Object, ObjectSegment, ObjectSymbol};
@@ -18,6 +19,8 @@ pub const PACKAGE: &str = "gimbal-image";
 
 /// The room for a built-in configuration: a little-endian `u32` length, then the text.
 const CONFIG_SYMBOL: &str = "GIMBAL_CONFIG";
+/// The room for built-in words of the command line, in the same form.
+const WORDS_SYMBOL: &str = "GIMBAL_COMMAND_LINE";
 /// Far above any real image. It catches a segment that was linked at a stray address.
 const MAX_IMAGE_BYTES: u64 = 256 << 20;
 
@@ -41,8 +44,13 @@ pub fn build(folder: &Path, config: Option<&Path>) -> Result<PathBuf> {
 
 /// Like [`build`], from an ELF that exists and with a configuration that is not checked.
 pub fn pack(elf: &Path, folder: &Path, config: Option<&[u8]>) -> Result<PathBuf> {
+    pack_with(elf, folder, config, "")
+}
+
+/// Like [`pack`], with `words` that join the loader's command line.
+pub fn pack_with(elf: &Path, folder: &Path, config: Option<&[u8]>, words: &str) -> Result<PathBuf> {
     let elf = fs::read(elf).with_context(|| format!("cannot read {elf:?}"))?;
-    let image = flatten(&elf, config)?;
+    let image = flatten(&elf, config, words)?;
     let path = folder.join("Image");
     // A configuration may hold secrets.
     let mode = if config.is_some() { 0o600 } else { 0o644 };
@@ -53,7 +61,7 @@ pub fn pack(elf: &Path, folder: &Path, config: Option<&[u8]>) -> Result<PathBuf>
     Ok(path)
 }
 
-fn read_config(path: &Path) -> Result<Vec<u8>> {
+pub(crate) fn read_config(path: &Path) -> Result<Vec<u8>> {
     let text = fs::read(path).with_context(|| format!("cannot read {path:?}"))?;
     gimbal_config::Config::parse(&text).map_err(|error| anyhow!("{path:?}: {error}"))?;
     Ok(text)
@@ -62,17 +70,21 @@ fn read_config(path: &Path) -> Result<Vec<u8>> {
 /// Builds the ELF and returns its path, which depends on the user's cargo settings.
 pub fn compile() -> Result<PathBuf> {
     ensure_target()?;
-    let messages = cargo(["build", "--package", PACKAGE, "--profile=image", "--target", TARGET])
-        .arg("--message-format=json-render-diagnostics")
-        .read()?;
+    let mut build = cargo(["build", "--package", PACKAGE, "--profile=image", "--target", TARGET]);
+    executables(&mut build)?.pop().context("cargo built no executable")
+}
+
+/// Runs a `cargo build`, and returns the programs that it made.
+pub(crate) fn executables(build: &mut Command) -> Result<Vec<PathBuf>> {
+    let messages = build.arg("--message-format=json-render-diagnostics").read()?;
     let executable = |line| {
         let message: serde_json::Value = serde_json::from_str(line).ok()?;
         message["executable"].as_str().map(PathBuf::from)
     };
-    messages.lines().rev().find_map(executable).context("cargo built no executable")
+    Ok(messages.lines().filter_map(executable).collect())
 }
 
-fn flatten(elf: &[u8], config: Option<&[u8]>) -> Result<Vec<u8>> {
+fn flatten(elf: &[u8], config: Option<&[u8]>, words: &str) -> Result<Vec<u8>> {
     let elf = object::File::parse(elf)?;
     let loaded = || elf.segments().filter(|segment| segment.file_range().1 > 0);
     let base = loaded().map(|segment| segment.address()).min().context("the ELF loads nothing")?;
@@ -86,12 +98,13 @@ fn flatten(elf: &[u8], config: Option<&[u8]>) -> Result<Vec<u8>> {
     }
     ensure!(image.get(56..60) == Some(b"ARM\x64"), "the ELF does not open with an Image header");
 
-    if let Some(config) = config {
-        let room = elf.symbol_by_name(CONFIG_SYMBOL).and_then(|symbol| {
+    let texts = [(CONFIG_SYMBOL, config.unwrap_or_default()), (WORDS_SYMBOL, words.as_bytes())];
+    for (name, text) in texts.into_iter().filter(|(_, text)| !text.is_empty()) {
+        let room = elf.symbol_by_name(name).and_then(|symbol| {
             let offset = symbol.address().checked_sub(base)? as usize;
             image.get_mut(offset..offset + symbol.size() as usize)
         });
-        embed(room.with_context(|| format!("the image holds no {CONFIG_SYMBOL}"))?, config)?;
+        embed(room.with_context(|| format!("the image holds no {name}"))?, text)?;
     }
     Ok(image)
 }
@@ -106,7 +119,7 @@ fn embed(room: &mut [u8], config: &[u8]) -> Result<()> {
 }
 
 /// Writes by rename, so that a QEMU that is starting never reads half a file.
-fn replace(folder: &Path, name: &str, bytes: &[u8], mode: u32) -> std::io::Result<()> {
+pub(crate) fn replace(folder: &Path, name: &str, bytes: &[u8], mode: u32) -> std::io::Result<()> {
     let mut file = NamedTempFile::new_in(folder)?;
     file.write_all(bytes)?;
     file.as_file().set_permissions(Permissions::from_mode(mode))?;

@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use clap::Parser;
 use xtask::command::{Run, cargo, workspace_root};
-use xtask::{guest, image, packages};
+use xtask::{boards, dist, guest, image, packages};
 
 /// Sets up, builds, runs and tests Gimbal.
 #[derive(Parser)]
@@ -27,6 +27,15 @@ enum Task {
         /// Check this configuration and build it in
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
+    },
+    /// Write the release archive and the Stingray bundles to target/gimbal/dist
+    Dist {
+        /// Check this configuration and build it into the Stingray bundle
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+        /// Put this compiled device tree into the FITs
+        #[arg(long, value_name = "FILE")]
+        dtb: Option<PathBuf>,
     },
     /// Run every test, the end-to-end suites included
     Test {
@@ -52,6 +61,12 @@ fn main() -> Result<()> {
         Task::Run { args } => run(args),
         Task::Image { config } => {
             println!("{}", image::build(&output_folder()?, config.as_deref())?.display());
+            Ok(())
+        }
+        Task::Dist { config, dtb } => {
+            let folder = output_folder()?.join("dist");
+            let paths = dist::build(&folder, config.as_deref(), dtb.as_deref())?;
+            paths.iter().for_each(|path| println!("{}", path.display()));
             Ok(())
         }
         Task::Test { filter, yes } => test(filter, yes),
@@ -82,7 +97,10 @@ fn run(mut args: Vec<OsString>) -> Result<()> {
 }
 
 fn test(filter: Option<String>, yes: bool) -> Result<()> {
-    packages::ensure(&[&[packages::QEMU][..], &packages::NETWORK, &guest::TOOLS].concat(), yes)?;
+    packages::ensure(
+        &[&[packages::QEMU][..], &packages::NETWORK, &guest::TOOLS, &boards::TOOLS].concat(),
+        yes,
+    )?;
     // The suites would build these too, but without showing progress.
     guest::ensure()?;
     image::compile()?;

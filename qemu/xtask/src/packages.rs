@@ -12,7 +12,7 @@ use crate::command::{Run, find, is_root, tool};
 pub struct Package {
     /// The name to give to apt.
     pub name: &'static str,
-    /// A program in it.
+    /// A program in it, or the absolute path of one of its files.
     pub program: &'static str,
 }
 
