@@ -6,26 +6,28 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
+use gimbal_initiator::Options;
 use gimbal_load::{Figures, Latency, Plan, Report, TenantReport};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-use crate::output::{Exit, Output, Refusal, or_dash, say, table};
+use crate::output::{Exit, Output, Refusal, or_dash, say, table, time};
 use crate::progress::Display;
 use crate::workload::{Settings, Tenant};
-use crate::{Global, target};
+use crate::{Global, secret, target};
 
 const EXAMPLES: &str = "\
 Examples:
   gimbalctl bench --size 128K --depth 8 --queues 2
   gimbalctl bench --tenant name=quiet,depth=1 --tenant name=noisy,queues=4,credits=ignore
+  gimbalctl bench --tenant hostnqn=nqn.2027-01.example:db1,secret-file=db1.secret
   gimbalctl bench --drive 0 --rw 70% --allow-writes";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Bench {
-    /// Add a tenant. Its keys are name, hostnqn and the workload options, whose values are its
-    /// defaults. Without hostnqn or --hostnqn, it is the host nqn.2027-01.gimbal:NAME
+    /// Add a tenant. Its keys are name, hostnqn, secret-file, secret-env (a variable's name) and
+    /// the workload options, whose values are its defaults. Without hostnqn or --hostnqn, it is the host nqn.2027-01.gimbal:NAME
     #[arg(long = "tenant", value_name = "KEY=VALUE,...")]
     tenants: Vec<Tenant>,
     /// How long to measure
@@ -63,9 +65,9 @@ impl Bench {
 
         remarks(&plan, &report);
         let exit = match (report.failed(), report.interrupted) {
-            (true, _) => Exit::Failed,
-            (false, true) => Exit::Interrupted,
-            (false, false) => Exit::Success,
+            (true, _) => Exit::FAILED,
+            (false, true) => Exit::INTERRUPTED,
+            (false, false) => Exit::SUCCESS,
         };
         Ok(Output { text: results(&report), json: serde_json::to_value(&report)?, exit })
     }
@@ -77,7 +79,9 @@ impl Bench {
             tenants.push(Tenant { name, hostnqn, ..Tenant::default() });
         }
         let mut named: Vec<(String, Settings, _)> = Vec::new();
-        for (number, Tenant { name, hostnqn, settings }) in (1..).zip(tenants) {
+        for (number, Tenant { name, hostnqn, secret_file, secret_env, settings }) in
+            (1..).zip(tenants)
+        {
             let name = name.unwrap_or(format!("tenant{number}"));
             let settings = settings.or(&self.settings);
             if named.iter().any(|(earlier, ..)| *earlier == name) {
@@ -89,7 +93,12 @@ impl Bench {
             }
             let host = hostnqn.or(global.hostnqn.clone());
             let host = host.map_or_else(|| target::made_up_host(&name), Ok)?;
-            named.push((name, settings, global.options(host)));
+            let keys = match (secret_file, secret_env) {
+                (Some(path), _) => Some(secret::from_file(&path)?),
+                (None, Some(variable)) => Some(secret::from_variable(&variable)?),
+                (None, None) => global.keys()?,
+            };
+            named.push((name, settings, Options { keys, ..global.options(host) }));
         }
         let address = global.target.resolve()?;
         let workloads = named
@@ -158,12 +167,4 @@ fn rows(tenant: &TenantReport) -> Vec<[String; 10]> {
         ]
     };
     parts.iter().map(row).collect()
-}
-
-fn time(micros: f64) -> String {
-    match micros {
-        ..1e3 => format!("{micros:.0} us"),
-        ..1e6 => format!("{:.2} ms", micros / 1e3),
-        _ => format!("{:.2} s", micros / 1e6),
-    }
 }

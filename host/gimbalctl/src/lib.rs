@@ -1,25 +1,35 @@
-//! `gimbalctl`: discovery, benchmarks and configuration checks. See `docs/gimbalctl.md`.
+//! `gimbalctl`: management, live figures and benchmarks. See `docs/gimbalctl.md`.
 //!
 //! It is a library so that the tests of the image can run its commands.
 
 #![forbid(unsafe_code)]
 
 mod bench;
+mod client;
 mod config;
+mod logs;
+mod manage;
 mod output;
 mod progress;
+mod secret;
 mod target;
+mod top;
 mod workload;
 
+use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use gimbal_wire::Nqn;
+use serde_json::json;
 
+pub use client::Client;
+use output::Refusal;
 pub use output::{Exit, Output};
 
-/// Talks to a Gimbal target, or to any other NVMe/TCP target.
+/// Manages a Gimbal target. `discover` and `bench` also work with any other NVMe/TCP target.
 #[derive(Parser)]
 #[command(version, after_help = Exit::HELP)]
 pub struct Cli {
@@ -38,7 +48,10 @@ struct Global {
     /// This host's name [default: that in /etc/nvme/hostnqn, or nqn.2027-01.gimbal:gimbalctl]
     #[arg(long, global = true, value_name = "NQN")]
     hostnqn: Option<Nqn>,
-    /// Print one JSON object
+    /// Read this host's secret from a file [default: the variable GIMBAL_SECRET]
+    #[arg(long, global = true, value_name = "FILE")]
+    secret_file: Option<PathBuf>,
+    /// Print one JSON object, or one a line for `top` and `logs --follow`
     #[arg(long, global = true)]
     json: bool,
     /// The longest wait for a connection or a command
@@ -48,6 +61,16 @@ struct Global {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Manage(manage::Command),
+    /// Show who is using each drive, live
+    Top(top::Top),
+    /// Print the target's latest log lines
+    Logs {
+        /// Go on printing lines as they come
+        #[arg(long, short)]
+        follow: bool,
+    },
     /// List the drives that the target offers this host
     Discover,
     /// Load the target as one or more tenants, and measure what each gets
@@ -55,6 +78,13 @@ enum Command {
     /// Work with a boot configuration file
     #[command(subcommand)]
     Config(ConfigCommand),
+    /// Print a new secret, for a boot configuration file
+    Secret,
+    /// Print a script that completes this program's arguments
+    Completions {
+        /// The shell that will read it
+        shell: Shell,
+    },
 }
 
 #[derive(Subcommand)]
@@ -80,10 +110,23 @@ fn timeout(text: &str) -> anyhow::Result<Duration> {
     Ok(timeout)
 }
 
+fn completions(shell: Shell) -> anyhow::Result<Output> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "gimbalctl", &mut script);
+    let script = String::from_utf8(script)?;
+    Ok(Output::success(script.clone(), json!({ "script": script })))
+}
+
 impl Cli {
     /// Runs the command. Errors and progress go to standard error as they happen.
     pub fn run(&self) -> Output {
         let outcome = match &self.command {
+            Command::Manage(command) => command.run(&self.global),
+            Command::Top(top) => top.run(&self.global),
+            Command::Logs { follow: false } => logs::show(&self.global),
+            Command::Logs { follow: true } => logs::follow(&self.global),
+            Command::Secret => secret::generate(),
+            Command::Completions { shell } => completions(*shell),
             Command::Discover => target::list(&self.global),
             Command::Bench(bench) => bench.run(&self.global),
             Command::Config(ConfigCommand::Check { file }) => config::check(file),
@@ -93,13 +136,20 @@ impl Cli {
 
     /// The whole program: reads the process's arguments, runs the command and prints its result.
     pub fn main() -> Exit {
-        match Self::try_parse() {
-            Ok(cli) => cli.run().print(cli.global.json),
-            Err(help) if !help.use_stderr() => help.exit(),
-            Err(error) => {
-                output::say(error.to_string().trim_end());
-                Exit::Usage
+        let problem = match Self::try_parse() {
+            _ if env::args_os().any(|arg| secret::is_in(&arg.to_string_lossy())) => {
+                "a secret is never an argument, where other users can see it; put it in the \
+                 variable GIMBAL_SECRET, or name a file with --secret-file"
+                    .into()
             }
-        }
+            Ok(cli) => return cli.run().print(cli.global.json),
+            Err(help) if !help.use_stderr() => help.exit(),
+            Err(error) => match error.to_string().trim_end().strip_prefix("error: ") {
+                Some(problem) => problem.into(),
+                None => format!("a command is missing\n\n{}", error.to_string().trim_end()),
+            },
+        };
+        let json = env::args_os().any(|arg| arg == "--json");
+        Output::failure(Refusal::Usage(problem).into()).print(json)
     }
 }

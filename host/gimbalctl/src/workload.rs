@@ -1,6 +1,7 @@
 //! A workload on the command line. The flags of `bench` and the keys of `--tenant` are one list.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -108,6 +109,10 @@ pub struct Tenant {
     pub name: Option<String>,
     #[arg(long)]
     pub hostnqn: Option<Nqn>,
+    #[arg(long)]
+    pub secret_file: Option<PathBuf>,
+    #[arg(long, conflicts_with = "secret_file")]
+    pub secret_env: Option<String>,
     #[command(flatten)]
     pub settings: Settings,
 }

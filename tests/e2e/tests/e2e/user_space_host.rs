@@ -63,7 +63,7 @@ fn gimbalctl_benchmarks_several_tenants() {
             lan.target_address()
         );
         let output = Cli::parse_from(line.split(' ')).run();
-        assert_eq!(output.exit, Exit::Success, "{:#}", output.json);
+        assert_eq!(output.exit, Exit::SUCCESS, "{:#}", output.json);
         let tenants = output.json["tenants"].as_array().unwrap();
         assert_eq!(tenants.len(), 3);
         for tenant in tenants {
