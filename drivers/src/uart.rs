@@ -112,7 +112,9 @@ pub(crate) mod tests {
     fn a_16550_sends_only_when_it_has_room() {
         let words = RefCell::new([0; 16]);
         let mut uart = Uart::DesignWare(plain(&words));
-        for (status, byte, sent, idle) in [(0x60, 1, 1, true), (0x20, 2, 2, false), (0, 3, 2, false)] {
+        for (status, byte, sent, idle) in
+            [(0x60, 1, 1, true), (0x20, 2, 2, false), (0, 3, 2, false)]
+        {
             plain(&words).write32(0x14, status);
             assert_eq!((uart.try_send(byte), uart.is_idle()), (byte == sent, idle));
             assert_eq!(words.borrow()[0], u32::from(sent));
