@@ -11,6 +11,7 @@ const BLOCK: u64 = 4 * KIB;
 /// What a drive holds, and the magic that shows it.
 type Signature = (&'static str, &'static [u8]);
 
+const MINIX: &str = "a Minix file system";
 const GPT: Signature = ("a GPT partition table", b"EFI PART");
 const RAID: Signature = ("a Linux RAID member", b"\xfc\x4e\x2b\xa9");
 const ZFS: Signature = ("a ZFS pool", b"\x0c\xb1\xba\0\0\0\0\0");
@@ -45,9 +46,15 @@ const SIGNATURES: &[(Signature, &[u64])] = &[
     (("a GFS2 file system", b"\x01\x16\x19\x70"), &[64 * KIB]),
     (("a ReiserFS file system", b"ReIsEr"), &[64 * KIB, 64 * KIB + 0x34]),
     (("a VMFS volume", b"\x0d\xd0\x01\xc0"), &[1024 * KIB]),
+    (("a BFS file system", b"\xce\xfa\xad\x1b"), &[0]),
     (("an ext2, ext3 or ext4 file system", b"\x53\xef"), &[KIB + 0x38]),
     (("an HFS+ file system", b"H+"), &[KIB]),
     (("a NILFS2 file system", b"\x34\x34"), &[KIB + 6]),
+    ((MINIX, b"\x7f\x13"), &[KIB + 16]),
+    ((MINIX, b"\x8f\x13"), &[KIB + 16]),
+    ((MINIX, b"\x68\x24"), &[KIB + 16]),
+    ((MINIX, b"\x78\x24"), &[KIB + 16]),
+    ((MINIX, b"\x5a\x4d"), &[KIB + 24]),
     (("a partition table or a FAT file system", b"\x55\xaa"), &[510]),
 ];
 

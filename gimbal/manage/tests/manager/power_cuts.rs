@@ -1,0 +1,178 @@
+//! A power cut after every command of every kind of update.
+
+use gimbal_roster::{Roster, Use};
+use rand::{Rng, SeedableRng, rngs::SmallRng};
+use serde_json::{Value, json};
+
+use crate::rig::*;
+
+/// What becomes of each block that was written since its drive's last flush.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fate {
+    Lost,
+    Kept,
+    /// Only the latest write is kept: the cache has reordered them.
+    LatestKept,
+    /// Each is lost, kept, or torn at any byte.
+    Torn,
+    /// Some hold neither the old data nor the new, which is worse than NVMe allows.
+    Garbled,
+}
+
+const TORN: &[Fate] = &[Fate::Lost, Fate::Kept, Fate::LatestKept, Fate::Torn, Fate::Torn];
+const GARBLED: &[Fate] = &[Fate::Lost, Fate::Kept, Fate::LatestKept, Fate::Torn, Fate::Garbled];
+
+fn after_cut(before: &[Image], journal: &[Event], fate: Fate, rng: &mut SmallRng) -> Vec<Image> {
+    let mut images = before.to_vec();
+    for (at, event) in journal.iter().enumerate() {
+        let Event::Write(drive, blocks) = event else { continue };
+        let flushed = journal[at..].iter().any(|e| matches!(e, Event::Flush(d) if d == drive));
+        let latest = at + 1 == journal.len();
+        let image = &mut images[*drive];
+        for (offset, block) in blocks {
+            let kept = match fate {
+                _ if flushed => true,
+                Fate::Lost => false,
+                Fate::Kept => true,
+                Fate::LatestKept => latest,
+                Fate::Torn | Fate::Garbled => rng.random(),
+            };
+            if kept {
+                image.blocks.insert(*offset, block.clone());
+            } else if latest && matches!(fate, Fate::Torn | Fate::Garbled) {
+                // Most tears fall in the header or the first records.
+                let longest = BLOCK >> rng.random_range(0..9);
+                let tear = rng.random_range(0..longest);
+                let part = if rng.random() { 0..tear } else { tear..BLOCK };
+                image.edit(*offset, |old| match fate {
+                    Fate::Garbled => old[part].fill(0x5a),
+                    _ => old[part.clone()].copy_from_slice(&block[part]),
+                });
+            }
+        }
+    }
+    images
+}
+
+/// Makes a request, and restarts from a cut at each of its commands. Returns the drives as some of
+/// those cuts left them.
+fn cut_everywhere(rig: &Rig, request: Value, fates: &[Fate]) -> Vec<Vec<Image>> {
+    let (before, old) = (rig.images(), rig.roster());
+    rig.world.journal.take();
+    rig.change(request.clone());
+    let (journal, new) = (rig.world.journal.take(), rig.roster());
+    assert_ne!(old, new);
+    let (mut rng, mut outcomes, mut degraded) = (SmallRng::seed_from_u64(1), [0; 2], Vec::new());
+    for done in 0..=journal.len() {
+        let in_force = journal[..done].iter().any(|e| matches!(e, Event::Publish(r) if *r == new));
+        for &fate in fates {
+            let images = after_cut(&before, &journal[..done], fate, &mut rng);
+            let restarted = Rig::boot("", &images);
+            let found = restarted.roster();
+            let context = || format!("{request} cut after {done} of {}, {fate:?}", journal.len());
+            assert!(found == new || found == old && !in_force, "{}: {found:?}", context());
+            assert!(nothing_leaks(&found, &images), "{}", context());
+            outcomes[usize::from(found == new)] += 1;
+            if restarted.said("two copies") {
+                degraded.push(images);
+            }
+        }
+    }
+    assert!(outcomes[0] > 0 && outcomes[1] > 0);
+    degraded
+}
+
+/// No host writes in these tests, so every volume must be all zeros.
+fn nothing_leaks(roster: &Roster, images: &[Image]) -> bool {
+    images.iter().enumerate().all(|(drive, image)| match roster.use_of(drive) {
+        Use::Volumes(volumes) => volumes.iter().all(|volume| image.is_clear(volume)),
+        Use::Whole => COPIES.iter().all(|&at| !image.block(at).windows(4).any(|w| w == b"DHHC")),
+        Use::Withheld => true,
+    })
+}
+
+#[test]
+fn labelling_a_drive() {
+    let mut images = Rig::ready(&[8]).images();
+    images.push(Image::new(8));
+    cut_everywhere(&Rig::boot("", &images), init(1, false), TORN);
+}
+
+#[test]
+fn labelling_a_drive_again() {
+    let rig = Rig::ready(&[8]);
+    rig.change(create("v", "a", 1));
+    let healthy = rig.images();
+    cut_everywhere(&rig, init(0, true), GARBLED);
+
+    let mut newer = healthy.clone();
+    newer[0].forge(|label| label[16] = 2);
+    let (mut half_newer, mut wiped) = (healthy.clone(), healthy);
+    half_newer[0].blocks.insert(MIB, newer[0].blocks[&MIB].clone());
+    wiped[0].blocks.retain(|&offset, _| offset == 0);
+    wiped[0].edit(0, |block| block[70] ^= 1);
+    for images in [newer, half_newer, wiped] {
+        cut_everywhere(&Rig::boot("", &images), discard(0), GARBLED);
+    }
+}
+
+#[test]
+fn changing_volumes() {
+    let rig = Rig::ready(&[8]);
+    for request in
+        [create("v", "a", 1), create("w", "b", 1), grow("v", 2), delete("w"), grow("v", 4)]
+    {
+        cut_everywhere(&rig, request, GARBLED);
+    }
+}
+
+#[test]
+fn changing_tenants_in_labels_of_many_writes_on_two_drives() {
+    let rig =
+        Rig::boot_with("", &Rig::ready(&[8, 8]).images(), |_, facts| facts.max_transfer = 4096);
+    let hosts: Vec<_> = (0..36).map(|number| format!("nqn.{number:0>210}")).collect();
+    for request in [
+        json!({"tenant_add": {"name": "c", "hosts": hosts, "mutual": true}}),
+        weigh("a", 7),
+        named("tenant_new_secret", "a"),
+        host("tenant_add_host", "b", "nqn.b2"),
+        host("tenant_remove_host", "b", "nqn.b"),
+        named("tenant_remove", "c"),
+    ] {
+        cut_everywhere(&rig, request, GARBLED);
+    }
+}
+
+#[test]
+fn a_second_cut_while_one_copy_is_still_spoilt_or_behind() {
+    let rig = Rig::ready(&[8]);
+    rig.change(create("v", "a", 1));
+    let once = cut_everywhere(&rig, delete("v"), GARBLED);
+    assert!(once.len() > 5);
+    for images in once {
+        let twice = cut_everywhere(&Rig::boot("", &images), weigh("a", 2), GARBLED);
+        for images in twice.iter().step_by(4) {
+            cut_everywhere(&Rig::boot("", images), weigh("b", 2), GARBLED);
+        }
+    }
+}
+
+#[test]
+fn a_failed_command_leaves_memory_and_drive_agreeing_or_the_drive_withheld() {
+    let base = Rig::ready(&[8]);
+    base.change(create("v", "a", 1));
+    for request in [create("w", "b", 1), grow("v", 2), delete("v"), add("c"), init(0, true)] {
+        for commands in 0.. {
+            let rig = Rig::boot("", &base.images());
+            rig.world.failing.set(Some((0, commands)));
+            let response = rig.ask(request.clone());
+            let restarted = Rig::boot("", &rig.images()).roster();
+            assert!(matches!(restarted.use_of(0), Use::Volumes(_)));
+            assert!(rig.roster() == restarted || *rig.roster().use_of(0) == Use::Withheld);
+            if let gimbal_manage::api::Response::Changed(_) = response {
+                assert!(commands > 4 && rig.roster() == restarted);
+                break;
+            }
+        }
+    }
+}
