@@ -2,7 +2,7 @@
 
 use super::controller::Controller;
 use super::queue::{MAX_ENTRIES, QueuePair};
-use super::{DeallocateLimits, DriveInfo, Error, MAX_NAMESPACES, Namespace, Nvme, PAGE};
+use super::{DriveInfo, Error, MAX_NAMESPACES, Namespace, Nvme, PAGE};
 use crate::clock::Clock;
 use crate::dma::{Arena, DmaBuf};
 use crate::drive::{MAX_TRANSFER, Tag};
@@ -72,21 +72,17 @@ impl<'a, R: Registers, C: Clock> Setup<'a, R, C> {
         let (namespaces, unusable) = self.namespaces(controller.nn)?;
         self.create(io, interrupts)?;
 
-        let limits = limits.unwrap_or_default();
+        let mut limits = limits.unwrap_or_default();
+        // Drives that state no limit for Write Zeroes often apply their transfer limit.
+        if limits.wzsl == 0 {
+            limits.wzsl = controller.mdts;
+        }
         let transfer = size_limit(controller.mdts);
-        let offers = |command| controller.oncs & command != 0;
         Ok(DriveInfo {
             namespaces,
             unusable,
             max_transfer: transfer.min(MAX_TRANSFER.into()) as u32,
-            // Drives that state no limit for it often apply their transfer limit.
-            max_write_zeroes: offers(IdentifyController::ONCS_WRITE_ZEROES)
-                .then(|| if limits.wzsl == 0 { transfer } else { size_limit(limits.wzsl) }),
-            deallocate: offers(IdentifyController::ONCS_DSM).then_some(DeallocateLimits {
-                ranges: if limits.dmrl == 0 { 256 } else { limits.dmrl.into() },
-                range_blocks: if limits.dmrsl == 0 { u32::MAX } else { limits.dmrsl },
-                total_blocks: if limits.dmsl == 0 { u64::MAX } else { limits.dmsl },
-            }),
+            limits,
             interrupts,
             controller,
         })
@@ -109,8 +105,8 @@ impl<'a, R: Registers, C: Clock> Setup<'a, R, C> {
                 self.identify::<IdentifyNamespace>("Identify Namespace", cns::NAMESPACE, nsid);
             match optional(found)? {
                 Some(inactive) if inactive.nsze == 0 => {}
-                Some(identify) if is_plain(&identify) => usable.push(Namespace { nsid, identify }),
-                _ => unusable.push(nsid),
+                Some(identify) => usable.push(Namespace { nsid, identify }),
+                None => unusable.push(nsid),
             }
         }
         unusable.sort_unstable();
@@ -191,13 +187,4 @@ fn optional<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
 /// Bytes in a limit that the drive states as a power of two of pages, with zero for none.
 fn size_limit(exponent: u8) -> u64 {
     if (1..52).contains(&exponent) { u64::from(PAGE) << exponent } else { u64::MAX }
-}
-
-/// With metadata, a drive would move more bytes than the blocks hold. The size in bytes must also
-/// fit 64 bits.
-fn is_plain(namespace: &IdentifyNamespace) -> bool {
-    let format = namespace.format();
-    format.ms == 0
-        && (9..=12).contains(&format.lbads)
-        && namespace.nsze.leading_zeros() >= format.lbads.into()
 }

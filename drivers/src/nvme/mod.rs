@@ -12,7 +12,7 @@ use crate::mmio::Registers;
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use gimbal_base::Span;
-use gimbal_wire::identify::{IdentifyController, IdentifyNamespace};
+use gimbal_wire::identify::{IdentifyController, IdentifyNamespace, NvmLimits};
 use gimbal_wire::{Command, QueueKind, Status};
 use queue::QueuePair;
 
@@ -50,40 +50,26 @@ pub enum Error {
 pub struct DriveInfo {
     /// The drive's own account of itself. Its text is as the drive sent it.
     pub controller: Box<IdentifyController>,
-    /// The usable namespaces, by rising id.
+    /// The active namespaces, by rising id.
     pub namespaces: Vec<Namespace>,
-    /// Active namespaces left out: those with metadata, with blocks outside 512 to 4,096 bytes,
-    /// that cannot be identified, or past [`MAX_NAMESPACES`].
+    /// Active namespaces left out: those that cannot be identified, or past [`MAX_NAMESPACES`].
     pub unusable: Vec<u32>,
     /// The most bytes that one command may move: the drive's limit or
     /// [`crate::drive::MAX_TRANSFER`], whichever is less.
     pub max_transfer: u32,
-    /// The most bytes that one Write Zeroes may cover, if the drive has the command.
-    pub max_write_zeroes: Option<u64>,
-    /// The limits of Dataset Management, if the drive has the command.
-    pub deallocate: Option<DeallocateLimits>,
+    /// The limits of Write Zeroes and Dataset Management.
+    pub limits: Box<NvmLimits>,
     /// Whether completions raise the interrupt. If not, the core must not sleep on them.
     pub interrupts: bool,
 }
 
-/// A namespace of plain blocks.
+/// A namespace, in whatever format the drive says.
 #[derive(Clone, Debug)]
 pub struct Namespace {
     /// Its id on the drive.
     pub nsid: u32,
     /// Its size and format.
     pub identify: Box<IdentifyNamespace>,
-}
-
-/// The most that one Dataset Management command may name. None is zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DeallocateLimits {
-    /// Ranges.
-    pub ranges: u16,
-    /// Blocks in one range.
-    pub range_blocks: u32,
-    /// Blocks in all ranges together.
-    pub total_blocks: u64,
 }
 
 /// A running drive.

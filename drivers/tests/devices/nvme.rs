@@ -4,7 +4,7 @@ use crate::fake::{clock, memory, message};
 use gimbal_drivers::dma::Arena;
 use gimbal_drivers::drive::{DriveQueue, Tag};
 use gimbal_drivers::mmio::Mmio;
-use gimbal_drivers::nvme::{self, DeallocateLimits, DriveInfo, Error, Nvme};
+use gimbal_drivers::nvme::{self, DriveInfo, Error, Nvme};
 use gimbal_wire::QueueKind::{Admin, Io};
 use gimbal_wire::identify::{NvmLimits, cns};
 use gimbal_wire::{Command, Status, admin, io};
@@ -178,11 +178,10 @@ fn limits_and_namespaces_are_the_drives_own() {
     drive.namespaces.extend([(2, namespace(9, 8)), (3, namespace(200, 0)), (4, huge)]);
     drive.namespaces.extend((100..162).map(|nsid| (nsid, namespace(12, 0))));
     let Rig { info, drive, .. } = start(drive, 4).unwrap();
-    assert_eq!((info.max_transfer, info.max_write_zeroes), (32 << 10, Some(4 << 20)));
-    let deallocate = DeallocateLimits { ranges: 4, range_blocks: 1000, total_blocks: u64::MAX };
-    assert_eq!(info.deallocate, Some(deallocate));
-    assert!(info.namespaces.iter().map(|found| found.nsid).eq([1].into_iter().chain(100..160)));
-    assert_eq!(info.unusable, [2, 3, 4, 160, 161]);
+    assert_eq!((info.max_transfer, info.limits.wzsl), (32 << 10, 10));
+    assert_eq!((info.limits.dmrl, info.limits.dmrsl, info.limits.dmsl), (4, 1000, 0));
+    assert!(info.namespaces.iter().map(|found| found.nsid).eq((1..=4).chain(100..160)));
+    assert_eq!(info.unusable, [160, 161]);
     assert!(info.interrupts && drive.borrow().interrupts);
 }
 
@@ -193,10 +192,7 @@ fn an_old_drive_without_interrupts_works() {
     drive.namespaces.insert(3, namespace(12, 0));
     let Rig { info, drive, .. } = start(drive, 0).unwrap();
     assert!(info.namespaces.iter().map(|found| found.nsid).eq([1, 3]));
-    assert_eq!(
-        (info.max_transfer, info.max_write_zeroes, info.deallocate),
-        (128 << 10, None, None)
-    );
+    assert_eq!((info.max_transfer, info.limits.wzsl), (128 << 10, 0));
     assert!(!info.interrupts && !drive.borrow().interrupts);
 }
 

@@ -29,7 +29,8 @@ impl<B: DerefMut<Target = [u8]>> Buffer for B {}
 /// The memory of one [`Target`].
 #[derive(Debug)]
 pub struct Buffers<B> {
-    /// A small buffer for each queue there can be, so that admin commands never wait behind IO.
+    /// A small buffer for each queue there can be, so that admin commands never wait behind IO,
+    /// and one more for the target's own.
     pub private: Vec<B>,
     /// Small buffers for IO.
     pub small: Vec<B>,

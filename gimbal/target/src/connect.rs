@@ -1,37 +1,22 @@
 //! Connect: who is admitted, and as which tenant.
 
 use crate::controller::Controller;
-use crate::directory::Admission;
+use crate::events::Events;
+use crate::management::Session;
 use crate::queue::Role;
 use crate::request::RequestId;
-use crate::{Buffer, Notice, QUEUE_DEPTH, QueueId, Target, admin::Outcome};
+use crate::tenants::VISITORS;
+use crate::{Buffer, Ending, Notice, QUEUE_DEPTH, QueueId, Target, admin::Outcome};
 use core::mem::offset_of;
-use gimbal_switch::TenantId;
+use gimbal_auth::command::CONNECT_ATR;
+use gimbal_base::Span;
 use gimbal_wire::fabrics::{ANY_CONTROLLER, Connect, ConnectData};
 use gimbal_wire::{Nqn, Status};
 use tock_registers::LocalRegisterCopy;
 use zerocopy::FromBytes;
 
-/// How many tenants may use a drive at once.
-pub(crate) const TENANTS: u16 = gimbal_config::MAX_TENANTS as u16;
-/// Stands for all queues that have no tenant. They never reach the switch.
-pub(crate) const VISITORS: TenantId = TenantId(TENANTS);
-
-/// One of the switch's tenant ids. It is free while both counts are zero.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Tenant {
-    who: Option<Who>,
-    pub controllers: u16,
-    /// Commands of closed queues that the drive still has.
-    pub orphans: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::large_enum_variant, reason = "admitting a host must not allocate")]
-enum Who {
-    Configured(usize),
-    Stranger(Nqn),
-}
+/// How long a queue may take to authenticate, which allows for many doing so at once.
+const AUTHENTICATION_TIMEOUT: Span = Span::from_secs(60);
 
 /// Why a Connect failed: the status, and for a bad parameter its place.
 struct Refusal(Status, u64);
@@ -47,19 +32,17 @@ impl Refusal {
 }
 
 impl<B: Buffer> Target<B> {
-    pub(crate) fn connect(&mut self, id: RequestId) -> Result<Outcome, Status> {
+    pub(crate) fn connect(&mut self, id: RequestId, data: &[u8]) -> Result<Outcome, Status> {
         let request = &self.requests[id];
         let (queue, connect) = (request.queue, Connect::parse(&request.command));
-        let data =
-            request.buffer.as_deref().and_then(|buffer| ConnectData::read_from_prefix(buffer).ok());
-        let (data, _) = data.ok_or(Status::INTERNAL)?;
+        let data = ConnectData::read_from_bytes(data).or(Err(Status::INTERNAL))?;
         let joined = match Nqn::from_field(&data.hostnqn) {
             Ok(host) => self
                 .join(queue, connect, &data, &host)
                 .inspect_err(|&Refusal(status, _)| self.notify(Notice::Refused(host, status))),
             Err(_) => Err(Refusal::in_data(offset_of!(ConnectData, hostnqn))),
         };
-        joined.map(|cntlid| Outcome::Done(cntlid.into())).map_err(|Refusal(status, place)| {
+        joined.map(Outcome::Done).map_err(|Refusal(status, place)| {
             self.requests[id].result = place;
             status
         })
@@ -71,7 +54,7 @@ impl<B: Buffer> Target<B> {
         connect: Connect,
         data: &ConnectData,
         host: &Nqn,
-    ) -> Result<u16, Refusal> {
+    ) -> Result<u64, Refusal> {
         // A second Connect may have been on its way, and other commands wait under the wrong tenant.
         if self.queues[queue].role != Role::Unconnected || self.queues[queue].outstanding != 1 {
             return Err(Refusal(Status::SEQUENCE_ERROR, 0));
@@ -82,21 +65,26 @@ impl<B: Buffer> Target<B> {
         if connect.sqsize == 0 || connect.sqsize >= QUEUE_DEPTH {
             return Err(Refusal::in_command(Connect::SQSIZE_AT));
         }
-        let admission = match (Nqn::from_field(&data.subnqn), &self.export) {
+        let roster = self.roster.clone();
+        let admission = match (Nqn::from_field(&data.subnqn), self.listing()) {
             (Ok(name), _) if name.as_str() == Nqn::DISCOVERY => None,
-            (Ok(name), Some(export)) if name == export.nqn => Some(
-                self.directory
-                    .admit(host, &export.serial)
-                    .ok_or(Refusal(Status::CONNECT_HOST, 0))?,
-            ),
+            (Ok(name), Some(listing)) if name == listing.nqn => {
+                Some(listing.admit(&roster, host).ok_or(Refusal(Status::CONNECT_HOST, 0))?)
+            }
             _ => return Err(Refusal::in_data(offset_of!(ConnectData, subnqn))),
         };
+        let locked =
+            admission.and_then(|admission| admission.0).is_some_and(|tenant| tenant.keys.is_some());
         let wrong_controller = Refusal::in_data(offset_of!(ConnectData, cntlid));
         let (role, id) = if connect.qid == 0 {
             if data.cntlid != ANY_CONTROLLER {
                 return Err(wrong_controller);
             }
-            let tenant = admission.map(|admission| self.tenant_for(host, admission)).transpose()?;
+            let tenant = admission
+                .map(|admission| {
+                    self.enrol(host, admission).ok_or(Refusal(Status::CONNECT_BUSY, 0))
+                })
+                .transpose()?;
             let cntlid = self.controllers.next_cntlid();
             let id = self.controllers.insert(Controller {
                 cntlid,
@@ -107,12 +95,13 @@ impl<B: Buffer> Target<B> {
                 io_queues: heapless::Vec::new(),
                 kato_ms: connect.kato_ms,
                 last_heard: self.now,
-                event_mask: 0,
-                event_requests: 0,
+                events: Events::default(),
+                is_admin: false,
+                session: Session::Idle,
                 cc: LocalRegisterCopy::new(0),
                 csts: LocalRegisterCopy::new(0),
             });
-            if tenant.is_some() {
+            if tenant.is_some() && !locked {
                 self.notify(Notice::Connected(host.clone()));
             }
             (Role::Admin(id), id)
@@ -137,32 +126,11 @@ impl<B: Buffer> Target<B> {
             (Role::Io(id), id)
         };
         let (controller, queue) = (&self.controllers[id], &mut self.queues[queue]);
-        (queue.role, queue.tenant) = (role, controller.tenant.unwrap_or(VISITORS));
+        queue.role = if locked { Role::Locked(id) } else { role };
+        queue.expires =
+            locked.then_some((self.now + AUTHENTICATION_TIMEOUT, Ending::Unauthenticated));
+        queue.tenant = controller.tenant.unwrap_or(VISITORS);
         (queue.qid, queue.last_entry, queue.head) = (connect.qid, connect.sqsize, 1);
-        Ok(controller.cntlid)
-    }
-
-    /// The id that the host's tenant has or had last, or else a free one. Keeping the id keeps its
-    /// debts in the switch, so reconnecting buys nothing.
-    fn tenant_for(&mut self, host: &Nqn, admission: Admission) -> Result<TenantId, Refusal> {
-        let who =
-            Some(admission.tenant.map_or_else(|| Who::Stranger(host.clone()), Who::Configured));
-        let tenants = &mut self.tenants[..usize::from(TENANTS)];
-        let at = match tenants.iter().position(|tenant| tenant.who == who) {
-            Some(at) => at,
-            None => {
-                let unused = tenants.iter().position(|tenant| tenant.who.is_none());
-                let idle = || {
-                    tenants.iter().position(|tenant| tenant.controllers == 0 && tenant.orphans == 0)
-                };
-                let at = unused.or_else(idle).ok_or(Refusal(Status::CONNECT_BUSY, 0))?;
-                tenants[at].who = who;
-                self.switch.reset_tenant(TenantId(at as u16));
-                self.switch.set_policy(TenantId(at as u16), admission.policy);
-                at
-            }
-        };
-        tenants[at].controllers += 1;
-        Ok(TenantId(at as u16))
+        Ok(u64::from(controller.cntlid) | if locked { CONNECT_ATR } else { 0 })
     }
 }

@@ -1,5 +1,7 @@
 //! Controllers: their properties, reset, shutdown and keep-alive timer.
 
+use crate::events::Events;
+use crate::management::Session;
 use crate::queue::Role;
 use crate::request::Stage;
 use crate::{Buffer, Ending, Notice, QUEUE_DEPTH, QueueId, Target, admin::Outcome};
@@ -36,9 +38,10 @@ pub(crate) struct Controller {
     pub io_queues: heapless::Vec<QueueId, MAX_IO_QUEUES>,
     pub kato_ms: u32,
     pub last_heard: Instant,
-    pub event_mask: u32,
-    /// Asynchronous Event Requests that are held.
-    pub event_requests: u8,
+    pub events: Events,
+    /// Its host has proved the admin secret.
+    pub is_admin: bool,
+    pub session: Session,
     pub cc: LocalRegisterCopy<u32, CC::Register>,
     pub csts: LocalRegisterCopy<u32, CSTS::Register>,
 }
@@ -157,9 +160,9 @@ impl<B: Buffer> Target<B> {
         let old = core::mem::replace(&mut controller.cc, new);
         if old.is_set(CC::EN) && !new.is_set(CC::EN) {
             controller.csts.modify(CSTS::CFS::CLEAR + CSTS::SHST::Running);
-            (controller.event_mask, controller.event_requests) = (0, 0);
+            controller.events = Events::default();
             let admin = controller.admin;
-            self.discard_where(admin, |stage| stage == Stage::Held);
+            self.discard_where(admin, |stage| stage == Stage::AwaitsEvent);
             self.close_io_queues(id);
         } else if old.read(CC::SHN) == 0 && new.read(CC::SHN) != 0 {
             let has_drive = controller.tenant.is_some();
@@ -211,6 +214,7 @@ impl<B: Buffer> Target<B> {
         for at in 0..self.controllers.slots.len() {
             let Some(controller) = &self.controllers.slots[at] else { continue };
             let timeout = match (controller.kato_ms, controller.tenant) {
+                _ if self.queues[controller.admin].expires.is_some() => continue,
                 (0, Some(_)) => continue,
                 (0, None) => DISCOVERY_TIMEOUT,
                 (kato_ms, _) => Span::from_millis(kato_ms.into()),

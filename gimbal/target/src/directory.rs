@@ -1,63 +1,63 @@
-//! Which subsystems exist, and who may use them. Every core reads the same directory.
+//! Which subsystems exist, and who may use them.
 
-use alloc::{collections::BTreeMap, string::String, vec::Vec};
-use gimbal_config::Config;
-use gimbal_switch::Policy;
+use alloc::{string::String, vec::Vec};
+use gimbal_auth::Preference;
+use gimbal_roster::{Roster, Tenant, Use};
+use gimbal_switch::Settings;
 use gimbal_wire::{Nqn, fabrics::DiscoveryEntry};
 
 /// One subsystem, as discovery offers it.
 #[derive(Clone, Debug)]
 pub struct Listing {
+    /// The drive's number in the roster.
+    pub drive: usize,
     /// The subsystem's name.
     pub nqn: Nqn,
-    /// The serial number by which the configuration grants its drive.
+    /// The serial number by which the configuration grants the drive.
     pub serial: String,
     /// The transport's part of the entry: type, address family, port id and service.
     pub route: DiscoveryEntry,
 }
 
-/// The subsystems and the rules of admission.
-#[derive(Debug)]
+/// What all targets of a box share, and that never changes. What does is in the [`Roster`].
+#[derive(Debug, Default)]
 pub struct Directory {
-    config: Config,
-    listings: Vec<Listing>,
-    tenant_of: BTreeMap<Nqn, usize>,
+    /// The subsystems.
+    pub listings: Vec<Listing>,
+    /// How each drive is scheduled.
+    pub switch: Settings,
+    /// Whether IO completions carry credits.
+    pub credits: bool,
+    /// Which hash and group authentication picks.
+    pub auth: Preference,
 }
 
-/// A host's right to a drive.
+/// A host's right to a drive. Without a tenant, the host is one of its own.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Admission {
-    /// The host's place among the configured tenants. Without one, it is a tenant of its own.
-    pub tenant: Option<usize>,
-    pub policy: Policy,
+pub(crate) struct Admission<'a>(pub Option<&'a Tenant>);
+
+impl Listing {
+    /// Every tenant may connect to a labelled drive, so that it sees its next volume arrive.
+    pub(crate) fn admit<'a>(&self, roster: &'a Roster, host: &Nqn) -> Option<Admission<'a>> {
+        let tenant = roster.tenant_of(host);
+        let admitted = match roster.use_of(self.drive) {
+            Use::Whole => {
+                roster.allow_any_host
+                    || tenant.is_some_and(|tenant| tenant.drives.contains(&self.serial))
+            }
+            Use::Volumes(_) => tenant.is_some(),
+            Use::Withheld => false,
+        };
+        admitted.then_some(Admission(tenant))
+    }
 }
 
 impl Directory {
-    /// The directory of these subsystems under this configuration.
-    pub fn new(config: Config, listings: Vec<Listing>) -> Self {
-        let tenants = config.tenants.iter().enumerate();
-        let hosts = tenants
-            .flat_map(|(at, tenant)| tenant.hosts.iter().map(move |host| (host.clone(), at)));
-        Self { tenant_of: hosts.collect(), config, listings }
-    }
-
-    /// The configuration.
-    pub fn config(&self) -> &Config {
-        &self.config
-    }
-
-    pub(crate) fn admit(&self, host: &Nqn, serial: &str) -> Option<Admission> {
-        let at = self.tenant_of.get(host).copied();
-        let tenant = at.map(|at| &self.config.tenants[at]);
-        let granted =
-            tenant.is_some_and(|tenant| tenant.drives.iter().any(|drive| drive == serial));
-        (granted || self.config.allow_any_host).then(|| Admission {
-            tenant: at,
-            policy: tenant.map(|tenant| tenant.policy).unwrap_or_default(),
-        })
-    }
-
-    pub(crate) fn offered_to(&self, host: &Nqn) -> impl Iterator<Item = &Listing> + Clone {
-        self.listings.iter().filter(move |listing| self.admit(host, &listing.serial).is_some())
+    pub(crate) fn offered<'a>(
+        &'a self,
+        roster: &'a Roster,
+        host: &'a Nqn,
+    ) -> impl Iterator<Item = &'a Listing> + Clone {
+        self.listings.iter().filter(move |listing| listing.admit(roster, host).is_some())
     }
 }

@@ -4,10 +4,10 @@
 //! follow the drive to another slot or box. Changing how they derive would make every host see
 //! different disks.
 
-use crate::buffers::LARGE_BUFFER;
+use crate::{buffers::LARGE_BUFFER, spaces::RAW_NSID};
 use alloc::{format, string::String, vec::Vec};
 use gimbal_wire::identify::{IdentifyController, IdentifyNamespace, NvmLimits};
-use gimbal_wire::{ALL_NAMESPACES, Nqn, text};
+use gimbal_wire::{Nqn, text};
 use uuid::{Uuid, uuid};
 
 /// The UUID namespace of all of our names.
@@ -25,7 +25,8 @@ pub struct Export {
     id: Uuid,
     /// In rising order of id.
     pub(crate) namespaces: Vec<Namespace>,
-    pub(crate) max_transfer: u32,
+    /// The most bytes that one command moves.
+    pub max_transfer: u32,
     pub(crate) volatile_cache: bool,
     /// The optional commands that both we and the drive have.
     pub(crate) oncs: u16,
@@ -61,6 +62,9 @@ pub enum Unusable {
     /// Hosts could not use it.
     #[error("its blocks are not 512 to 4096 bytes")]
     BlockSize,
+    /// Its size in bytes does not fit 64 bits.
+    #[error("its size is impossible")]
+    Size,
     /// We do not carry metadata.
     #[error("it is formatted with metadata")]
     Metadata,
@@ -94,11 +98,14 @@ impl Export {
     /// Exports one of the drive's namespaces.
     pub fn add(&mut self, nsid: u32, namespace: &IdentifyNamespace) -> Result<(), Unusable> {
         let format = namespace.format();
-        if namespace.ncap == 0 || namespace.nsze == 0 || nsid == 0 || nsid == ALL_NAMESPACES {
+        if namespace.ncap == 0 || namespace.nsze == 0 || nsid == 0 || nsid >= RAW_NSID {
             return Err(Unusable::Empty);
         }
         if !(9..=12).contains(&format.lbads) {
             return Err(Unusable::BlockSize);
+        }
+        if namespace.nsze.leading_zeros() < format.lbads.into() {
+            return Err(Unusable::Size);
         }
         if format.ms != 0 {
             return Err(Unusable::Metadata);
@@ -123,25 +130,28 @@ impl Export {
     pub fn namespaces(&self) -> &[Namespace] {
         &self.namespaces
     }
-
-    #[inline]
-    pub(crate) fn namespace(&self, nsid: u32) -> Option<&Namespace> {
-        self.namespaces.iter().find(|namespace| namespace.nsid == nsid)
-    }
-
-    /// The namespaces with ids above `nsid`.
-    pub(crate) fn after(&self, nsid: u32) -> impl Iterator<Item = &Namespace> {
-        self.namespaces.iter().filter(move |namespace| namespace.nsid > nsid)
-    }
-
-    pub(crate) fn highest_nsid(&self) -> u32 {
-        self.namespaces.last().map_or(0, |namespace| namespace.nsid)
-    }
 }
 
-impl Namespace {
-    #[inline]
-    pub(crate) fn holds(&self, lba: u64, blocks: u32) -> bool {
-        lba.checked_add(blocks.into()).is_some_and(|end| end <= self.blocks)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_namespaces_of_plain_blocks_are_exported() {
+        let mut export = Export::new(&IdentifyController::default(), &NvmLimits::default(), 8192);
+        for (blocks, lbads, ms, expected) in [
+            (0, 9, 0, Err(Unusable::Empty)),
+            (8, 8, 0, Err(Unusable::BlockSize)),
+            (8, 200, 0, Err(Unusable::BlockSize)),
+            (u64::MAX, 9, 0, Err(Unusable::Size)),
+            (8, 9, 8, Err(Unusable::Metadata)),
+            (8, 12, 0, Ok(())),
+        ] {
+            let mut namespace = IdentifyNamespace::default();
+            (namespace.nsze, namespace.ncap) = (blocks, blocks);
+            (namespace.lbaf[0].lbads, namespace.lbaf[0].ms) = (lbads, ms);
+            assert_eq!(export.add(1, &namespace), expected);
+        }
+        assert_eq!(export.namespaces().len(), 1);
     }
 }

@@ -19,7 +19,7 @@ impl<B: Buffer> Target<B> {
         let controller = &self.controllers[id];
         let value = match (command.cdw10 as u8, controller.tenant.and(self.export.as_ref())) {
             _ if command.cdw10 & SELECT != 0 => return Err(Status::INVALID_FIELD),
-            (feature::ASYNC_EVENTS, _) => controller.event_mask,
+            (feature::ASYNC_EVENTS, _) => controller.events.mask,
             (feature::KEEP_ALIVE_TIMER, _) => controller.kato_ms,
             (feature::NUMBER_OF_QUEUES, Some(_)) => {
                 u32::from(self.controllers.io_queues - 1) * 0x1_0001
@@ -51,7 +51,10 @@ impl<B: Buffer> Target<B> {
         let (controller, value) = (&mut self.controllers[id], command.cdw11);
         match command.cdw10 as u8 {
             _ if command.cdw10 & SAVE != 0 => return Err(Status::NOT_SAVEABLE),
-            feature::ASYNC_EVENTS => controller.event_mask = value & EVENTS,
+            feature::ASYNC_EVENTS => {
+                controller.events.mask = value & EVENTS;
+                self.report_event(id);
+            }
             feature::KEEP_ALIVE_TIMER => controller.kato_ms = value,
             feature::NUMBER_OF_QUEUES
                 if value as u16 == u16::MAX || (value >> 16) as u16 == u16::MAX =>

@@ -1,8 +1,9 @@
 //! Identify.
 
-use crate::admin::EVENT_REQUESTS;
 use crate::controller::{Controller, ControllerId, VERSION};
-use crate::{Buffer, Export, LARGE_BUFFER, Namespace, QUEUE_DEPTH, SMALL_BUFFER, Target};
+use crate::events::EVENT_REQUESTS;
+use crate::spaces::Space;
+use crate::{Buffer, Export, LARGE_BUFFER, QUEUE_DEPTH, SMALL_BUFFER, Target};
 use gimbal_wire::identify::{
     DESCRIPTOR_NGUID, DESCRIPTOR_UUID, IdentifyController, IdentifyNamespace, LbaFormat, NvmLimits,
     cns,
@@ -25,26 +26,28 @@ impl<B: Buffer> Target<B> {
     ) -> Result<(), Status> {
         let controller = &self.controllers[id];
         let nsid = command.nsid;
+        let viewer = self.viewer(self.queues[controller.admin].tenant);
         match (command.cdw10 as u8, controller.tenant.and(self.export.as_ref())) {
-            (cns::CONTROLLER, export) => {
-                out.copy_from_slice(describe_controller(controller, export).as_bytes())
-            }
-            (cns::NAMESPACE, Some(export)) => match export.namespace(nsid) {
+            (cns::CONTROLLER, export) => out.copy_from_slice(
+                describe_controller(controller, export, self.spaces.highest).as_bytes(),
+            ),
+            (cns::NAMESPACE, Some(_)) => match self.spaces.find(viewer, nsid) {
                 Some(namespace) => out.copy_from_slice(describe_namespace(namespace).as_bytes()),
                 // An id in range that is not in use reads as zeros.
-                None if (1..=export.highest_nsid()).contains(&nsid) => {}
+                None if (1..=self.spaces.highest).contains(&nsid) => {}
                 None => return Err(Status::INVALID_NAMESPACE),
             },
             (cns::ACTIVE_NAMESPACES, Some(_)) if nsid >= u32::MAX - 1 => {
                 return Err(Status::INVALID_NAMESPACE);
             }
-            (cns::ACTIVE_NAMESPACES, Some(export)) => {
-                for (entry, namespace) in out.chunks_exact_mut(4).zip(export.after(nsid)) {
+            (cns::ACTIVE_NAMESPACES, Some(_)) => {
+                let above = self.spaces.seen_by(viewer).filter(|space| space.nsid > nsid);
+                for (entry, namespace) in out.chunks_exact_mut(4).zip(above) {
                     entry.copy_from_slice(&namespace.nsid.to_le_bytes());
                 }
             }
-            (cns::DESCRIPTORS, Some(export)) => {
-                let id = export.namespace(nsid).ok_or(Status::INVALID_NAMESPACE)?.id;
+            (cns::DESCRIPTORS, Some(_)) => {
+                let id = self.spaces.find(viewer, nsid).ok_or(Status::INVALID_NAMESPACE)?.id;
                 for (descriptor, kind) in
                     out.chunks_exact_mut(20).zip([DESCRIPTOR_UUID, DESCRIPTOR_NGUID])
                 {
@@ -67,7 +70,11 @@ impl<B: Buffer> Target<B> {
     }
 }
 
-fn describe_controller(controller: &Controller, export: Option<&Export>) -> IdentifyController {
+fn describe_controller(
+    controller: &Controller,
+    export: Option<&Export>,
+    highest_nsid: u32,
+) -> IdentifyController {
     let mut id = IdentifyController::default();
     id.sn = text::padded(export.map_or("discovery", |export| &export.serial).as_bytes(), b' ');
     id.mn = text::padded(b"Gimbal", b' ');
@@ -76,7 +83,7 @@ fn describe_controller(controller: &Controller, export: Option<&Export>) -> Iden
         (export.map_or(LARGE_BUFFER, |export| export.max_transfer) / 4096).max(2).ilog2() as u8;
     id.cntlid = controller.cntlid;
     id.ver = VERSION;
-    id.aerl = EVENT_REQUESTS - 1;
+    id.aerl = EVENT_REQUESTS as u8 - 1;
     // In units of 100 ms: the timer is checked once a second.
     id.kas = 10;
     id.maxcmd = QUEUE_DEPTH;
@@ -104,7 +111,7 @@ fn describe_controller(controller: &Controller, export: Option<&Export>) -> Iden
     id.lpa = 1 << 2 | 1 << 1;
     (id.wctemp, id.cctemp) = (export.warning_kelvin, export.critical_kelvin);
     (id.sqes, id.cqes) = (0x66, 0x44);
-    id.nn = export.highest_nsid();
+    id.nn = highest_nsid;
     id.oncs = export.oncs;
     // Flush takes "all namespaces".
     id.vwc = 3 << 1 | u8::from(export.volatile_cache);
@@ -114,9 +121,10 @@ fn describe_controller(controller: &Controller, export: Option<&Export>) -> Iden
     id
 }
 
-fn describe_namespace(namespace: &Namespace) -> IdentifyNamespace {
+fn describe_namespace(space: &Space) -> IdentifyNamespace {
+    let namespace = &space.base;
     let mut id = IdentifyNamespace::default();
-    (id.nsze, id.ncap, id.nuse) = (namespace.blocks, namespace.blocks, namespace.blocks);
+    (id.nsze, id.ncap, id.nuse) = (space.blocks, space.blocks, space.blocks);
     if let Some(preferred) = namespace.preferred {
         (id.nsfeat, id.preferred) = (1 << 4, preferred);
     }
@@ -124,7 +132,7 @@ fn describe_namespace(namespace: &Namespace) -> IdentifyNamespace {
     id.nmic = 1;
     id.dlfeat = namespace.dlfeat;
     id.nsattr = namespace.write_protected.into();
-    id.nguid = namespace.id.into_bytes();
+    id.nguid = space.id.into_bytes();
     id.lbaf[0] = LbaFormat { ms: 0, lbads: namespace.block_shift, rp: 0 };
     id
 }

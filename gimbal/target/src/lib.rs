@@ -16,24 +16,35 @@
 extern crate alloc;
 
 mod admin;
+mod authenticate;
 mod buffers;
+mod changes;
 mod connect;
 mod controller;
 mod directory;
+mod events;
 mod export;
 mod features;
 mod identify;
 mod io;
 mod logs;
+mod management;
+mod orders;
 mod pipeline;
 mod queue;
 mod request;
+mod spaces;
+mod steps;
 mod target;
+mod tenants;
 
 pub use buffers::{Buffer, Buffers, LARGE_BUFFER, SMALL_BUFFER};
 pub use directory::{Directory, Listing};
 pub use export::{Export, Namespace, Unusable};
+pub use management::Ticket;
+pub use orders::{MAX_ORDERS, Order};
 pub use pipeline::Submission;
 pub use queue::{Ending, QUEUE_DEPTH, QueueId};
 pub use request::RequestId;
 pub use target::{Drive, Notice, Overrun, Reply, Target, Wanted};
+pub use tenants::Survey;

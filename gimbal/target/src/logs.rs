@@ -30,7 +30,7 @@ impl Window<'_> {
 impl<B: Buffer> Target<B> {
     /// Fills `out`, which is zeroed. What lies past the end of a log stays zero.
     pub(crate) fn log_page(
-        &self,
+        &mut self,
         id: ControllerId,
         command: &Command,
         out: &mut [u8],
@@ -51,20 +51,28 @@ impl<B: Buffer> Target<B> {
                 window.put(8, &crate::identify::firmware());
                 512
             }
-            (log::CHANGED_NAMESPACES, Some(_)) => 4096,
+            (log::CHANGED_NAMESPACES, Some(_)) => {
+                window.put(0, controller.events.changed.as_bytes());
+                4096
+            }
             (log::EFFECTS, Some(export)) => effects_log(export, &mut window),
             _ => return Err(Status::INVALID_LOG_PAGE),
         };
         if offset % 4 != 0 || offset > len as u64 {
             return Err(Status::INVALID_FIELD);
         }
+        if matches!(page, log::DISCOVERY | log::CHANGED_NAMESPACES)
+            && command.cdw10 & log::RETAIN_EVENT == 0
+        {
+            self.controllers[id].events.clear();
+        }
         Ok(if page == log::SMART { Outcome::Smart(offset as u16) } else { Outcome::Done(0) })
     }
 
     fn discovery_log(&self, host: &Nqn, window: &mut Window<'_>) -> usize {
-        let offered = self.directory.offered_to(host);
+        let offered = self.directory.offered(&self.roster, host);
         let mut header = DiscoveryHeader::default();
-        (header.genctr, header.numrec) = (1, offered.clone().count() as u64);
+        (header.genctr, header.numrec) = (self.generation, offered.clone().count() as u64);
         window.put(0, header.as_bytes());
         offered.fold(size_of::<DiscoveryHeader>(), |at, listing| {
             let mut entry = listing.route;

@@ -4,7 +4,7 @@ use crate::queue::Role;
 use crate::request::{Job, RequestId, Stage};
 use crate::{Buffer, Target, io::ranges_len};
 use gimbal_base::Instant;
-use gimbal_switch::IoId;
+use gimbal_switch::{IoId, Kind};
 use gimbal_wire::{Command, QueueKind, Status, log::SMART_LEN};
 
 /// A command for the drive.
@@ -41,10 +41,13 @@ impl<B: Buffer> Target<B> {
             }
             let id = RequestId(self.switch.dispatch(self.now)?.0);
             let request = &mut self.requests[id];
-            request.stage = Stage::InDrive;
+            (request.stage, request.dispatched) = (Stage::InDrive, self.now);
             match request.job {
                 Job::Smart { .. } => self.admin_backlog.push_back(&mut self.requests.all, id.0),
-                Job::Deallocate => break (id, QueueKind::Io, ranges_len(&request.command)),
+                Job::Deallocate { .. } => break (id, QueueKind::Io, ranges_len(&request.command)),
+                Job::Pieces { .. } if request.len != 0 => {
+                    break (id, QueueKind::Io, request.io.bytes);
+                }
                 _ => break (id, QueueKind::Io, request.len),
             }
         };
@@ -70,11 +73,20 @@ impl<B: Buffer> Target<B> {
         let credit = self.switch.complete(IoId(id.0), status.is_ok(), self.now);
         let request = &mut self.requests[id];
         request.buffer = buffer;
+        let counters = &mut self.tenants[usize::from(request.tenant().0)].counters;
+        let (tally, bytes) = match request.io.kind {
+            Kind::Read => (&mut counters.read, request.io.bytes),
+            Kind::Write => (&mut counters.write, request.io.bytes),
+            _ => (&mut counters.other, 0),
+        };
+        tally.record(bytes, request.dispatched - request.arrived, self.now - request.dispatched);
         let role = self.queues[request.queue].role;
-        if self.credits && status.is_ok() && matches!(role, Role::Io(_)) {
+        if !status.is_ok() {
+            counters.errors += 1;
+        } else if self.credits && matches!(role, Role::Io(_)) {
             request.result = u64::from(credit.0) << 32;
         }
-        if request.job == Job::Forward && role != Role::Closed {
+        if matches!(request.job, Job::Forward) && role != Role::Closed {
             return self.finish(id, status.forwarded());
         }
         self.completed_other(id, status.forwarded());
@@ -84,21 +96,14 @@ impl<B: Buffer> Target<B> {
     fn completed_other(&mut self, id: RequestId, status: Status) {
         let request = &mut self.requests[id];
         self.admin_room += u16::from(matches!(request.job, Job::Smart { .. }));
+        self.revoked_in_drive -= u32::from(request.job == Job::Revoked);
+        request.arrived = self.now;
         let queue = request.queue;
-        match (request.job, &mut request.buffer) {
-            _ if self.queues[queue].role == Role::Closed => {
-                self.tenants[usize::from(request.tenant().0)].orphans -= 1;
-                self.remove(id);
-                self.queues.signal(queue);
-            }
-            (Job::FlushAll { .. }, _) => self.flush_next(id, status),
-            (Job::Smart { offset }, Some(buffer)) => {
-                let page = usize::from(offset)..SMART_LEN as usize;
-                buffer.copy_within(page.clone(), 0);
-                buffer[page.len()..page.len().max(request.len as usize)].fill(0);
-                self.finish(id, status);
-            }
-            _ => self.finish(id, status),
+        if self.queues[queue].role != Role::Closed {
+            return self.step(id, Some(status));
         }
+        self.tenants[usize::from(request.tenant().0)].orphans -= 1;
+        self.remove(id);
+        self.queues.signal(queue);
     }
 }

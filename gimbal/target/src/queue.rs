@@ -2,9 +2,12 @@
 
 use crate::controller::ControllerId;
 use crate::request::{RequestId, SIBLINGS, Stage};
+use crate::spaces::Route;
+use crate::tenants::{SYSTEM, VISITORS};
 use crate::{Buffer, Notice, Target};
-use alloc::vec::Vec;
+use alloc::{boxed::Box, vec::Vec};
 use core::ops::{Index, IndexMut};
+use gimbal_auth::Responder;
 use gimbal_base::{Instant, Link, Linked, List, Span};
 use gimbal_switch::{IoId, TenantId};
 
@@ -13,11 +16,13 @@ pub const QUEUE_DEPTH: u16 = 256;
 
 /// How long a queue may stay without a Connect. Linux opens all of its connections first.
 const CONNECT_TIMEOUT: Span = Span::from_secs(20);
+/// How long a queue outlives its time, so that a last reply gets out.
+const GRACE: Span = Span::from_millis(500);
 /// How long a host may owe data or leave replies unread without finishing a single command. By
 /// then its own timeout has struck.
 const STALL_TIMEOUT: Span = Span::from_secs(30);
 
-/// Names a queue. The transport picks it, below the number of private buffers.
+/// Names a queue. The transport picks it, below the number of connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueId(pub u16);
 
@@ -33,6 +38,10 @@ pub enum Ending {
     KeepAlive,
     #[error("the host stopped sending data or reading replies")]
     Stalled,
+    #[error("the host did not prove its secret")]
+    Unauthenticated,
+    #[error("the host's access was changed or withdrawn")]
+    Revoked,
 }
 
 /// What a queue is for.
@@ -40,14 +49,18 @@ pub enum Ending {
 pub(crate) enum Role {
     Closed,
     Unconnected,
+    /// Connected, but it takes nothing until its host has authenticated.
+    Locked(ControllerId),
     Admin(ControllerId),
     Io(ControllerId),
+    /// The target's own. It has no transport, and is never closed.
+    System,
 }
 
-#[derive(Debug)]
 pub(crate) struct Queue<B> {
     pub role: Role,
     pub tenant: TenantId,
+    pub route: Route,
     pub qid: u16,
     /// The highest value of `head`.
     pub last_entry: u16,
@@ -65,7 +78,10 @@ pub(crate) struct Queue<B> {
     pub needs_data: List,
     pub needs_private: List,
     pub private: Option<B>,
-    deadline: Instant,
+    pub responder: Option<Box<Responder>>,
+    /// When and why it is closed, unless its handshake has ended by then.
+    pub expires: Option<(Instant, Ending)>,
+    stalls_at: Instant,
     link: Link,
 }
 
@@ -76,7 +92,6 @@ impl<B> Linked for Queue<B> {
     }
 }
 
-#[derive(Debug)]
 pub(crate) struct Queues<B> {
     all: Vec<Queue<B>>,
     signalled: List,
@@ -85,10 +100,12 @@ pub(crate) struct Queues<B> {
 }
 
 impl<B> Queues<B> {
+    /// The last buffer is for the target's own queue.
     pub fn new(private: Vec<B>) -> Self {
         let closed = |buffer| Queue {
             role: Role::Closed,
-            tenant: crate::connect::VISITORS,
+            tenant: VISITORS,
+            route: Route::default(),
             qid: 0,
             last_entry: 0,
             head: 0,
@@ -102,10 +119,26 @@ impl<B> Queues<B> {
             needs_data: List::new(),
             needs_private: List::new(),
             private: Some(buffer),
-            deadline: Instant::NEVER,
+            responder: None,
+            expires: None,
+            stalls_at: Instant::NEVER,
             link: Link::default(),
         };
-        Self { all: private.into_iter().map(closed).collect(), signalled: List::new(), used: 0 }
+        let mut all: Vec<_> = private.into_iter().map(closed).collect();
+        let system = all.last_mut().expect("there is a private buffer for the target's own queue");
+        // Marked as signalled, it never gets into the list that the transport reads.
+        (system.role, system.tenant, system.signalled) = (Role::System, SYSTEM, true);
+        Self { all, signalled: List::new(), used: 0 }
+    }
+
+    #[inline]
+    pub fn system(&self) -> QueueId {
+        QueueId(self.all.len() as u16 - 1)
+    }
+
+    /// The transport's queues, as far as any has ever been opened.
+    pub fn in_use(&self) -> impl Iterator<Item = QueueId> + use<B> {
+        (0..self.used).map(QueueId)
     }
 
     /// Asks the transport to look at a queue.
@@ -139,9 +172,10 @@ impl<B: Buffer> Target<B> {
         assert!(self.is_drained(id), "queue {} is still in use", id.0);
         self.queues.used = self.queues.used.max(id.0 + 1);
         let queue = &mut self.queues[id];
-        (queue.role, queue.tenant) = (Role::Unconnected, crate::connect::VISITORS);
+        (queue.role, queue.tenant) = (Role::Unconnected, VISITORS);
         (queue.qid, queue.last_entry, queue.head) = (0, 0, 0);
-        queue.deadline = self.now + CONNECT_TIMEOUT;
+        (queue.route, queue.stalls_at) = (Route::default(), Instant::NEVER);
+        queue.expires = Some((self.now + CONNECT_TIMEOUT, Ending::NeverConnected));
     }
 
     /// False once either side has closed the queue. Its requests are then gone, and the transport
@@ -177,8 +211,11 @@ impl<B: Buffer> Target<B> {
             Role::Closed => return,
             Role::Unconnected if why == Ending::Disconnected => {}
             Role::Unconnected => self.notify(Notice::Dropped(why)),
-            Role::Admin(controller) => self.end_controller(controller, why),
-            Role::Io(controller) => {
+            Role::System => unreachable!("the transport does not know the target's own queue"),
+            Role::Admin(controller) | Role::Locked(controller) if self.queues[id].qid == 0 => {
+                self.end_controller(controller, why)
+            }
+            Role::Admin(controller) | Role::Locked(controller) | Role::Io(controller) => {
                 self.controllers[controller].io_queues.retain(|&other| other != id);
                 if why != Ending::Disconnected {
                     self.notify(Notice::Dropped(why));
@@ -188,7 +225,8 @@ impl<B: Buffer> Target<B> {
         // Waiters go first, or the buffers that the others give back would start them.
         self.discard_where(id, |stage| stage == Stage::NeedsBuffer);
         self.discard_where(id, |stage| stage != Stage::InDrive);
-        let queue = &self.queues[id];
+        let queue = &mut self.queues[id];
+        (queue.responder, queue.expires) = (None, None);
         self.tenants[usize::from(queue.tenant.0)].orphans += u32::from(queue.outstanding);
         self.queues.signal(id);
     }
@@ -218,7 +256,13 @@ impl<B: Buffer> Target<B> {
             Stage::Receiving => queue.inbound -= 1,
             Stage::Scheduled => self.switch.cancel(IoId(id.0)),
             Stage::Done => queue.replies.remove(&mut self.requests.all, id.0),
-            Stage::Held | Stage::InDrive => {}
+            Stage::Computing => self.computing.retain(|&other| other != id),
+            Stage::AwaitsEvent => {
+                if let Role::Admin(controller) | Role::Locked(controller) = queue.role {
+                    self.controllers[controller].events.held.retain(|&other| other != id);
+                }
+            }
+            Stage::InDrive => {}
         }
     }
 
@@ -234,24 +278,22 @@ impl<B: Buffer> Target<B> {
 
     /// Enforces the timeouts. Call it about once a second, which is their resolution.
     pub fn sweep(&mut self) {
-        for id in (0..self.queues.used).map(QueueId) {
+        for id in self.queues.in_use() {
             let queue = &mut self.queues[id];
-            let why = match queue.role {
-                Role::Closed => continue,
-                Role::Unconnected => Ending::NeverConnected,
-                Role::Admin(controller) | Role::Io(controller) => {
-                    if core::mem::take(&mut queue.heard) {
-                        self.controllers[controller].last_heard = self.now;
-                    }
-                    let waits_for_host = queue.inbound != 0 || !queue.replies.is_empty();
-                    if core::mem::take(&mut queue.progressed) || !waits_for_host {
-                        queue.deadline = self.now + STALL_TIMEOUT;
-                    }
-                    Ending::Stalled
+            if let Some((at, why)) = queue.expires {
+                if self.now >= at + GRACE {
+                    self.close(id, why);
                 }
-            };
-            if self.now >= queue.deadline {
-                self.close(id, why);
+            } else if let Role::Admin(controller) | Role::Io(controller) = queue.role {
+                if core::mem::take(&mut queue.heard) {
+                    self.controllers[controller].last_heard = self.now;
+                }
+                let waits_for_host = queue.inbound != 0 || !queue.replies.is_empty();
+                if core::mem::take(&mut queue.progressed) || !waits_for_host {
+                    queue.stalls_at = self.now + STALL_TIMEOUT;
+                } else if self.now >= queue.stalls_at {
+                    self.close(id, Ending::Stalled);
+                }
             }
         }
         self.expire_controllers();

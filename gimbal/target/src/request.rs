@@ -3,7 +3,7 @@
 use crate::{buffers::Source, queue::QueueId};
 use alloc::vec::Vec;
 use core::ops::{Index, IndexMut};
-use gimbal_base::{Link, Linked, List};
+use gimbal_base::{Instant, Link, Linked, List};
 use gimbal_switch::{Io, TenantId};
 use gimbal_wire::{Command, Status};
 
@@ -28,7 +28,9 @@ pub(crate) enum Stage {
     /// Past the switch. It cannot be taken back.
     InDrive,
     /// An Asynchronous Event Request with nothing to report.
-    Held,
+    AwaitsEvent,
+    /// An Authentication Receive whose answer is being worked out.
+    Computing,
     /// In its queue's list of replies.
     Done,
 }
@@ -50,10 +52,19 @@ pub(crate) enum Job {
     Admin,
     /// Send `command` to the drive as it is.
     Forward,
-    /// Check the ranges, then send `command`.
-    Deallocate,
-    /// Flush each namespace in turn; for a shutdown, tell the controller afterwards.
-    FlushAll { shutdown: bool },
+    /// Likewise, but its data, from this byte of the drive, passes the label guard.
+    Guarded { offset: u64 },
+    /// Read, write or zero these blocks of the namespace, a run at a time.
+    Pieces { lba: u64, blocks: u32 },
+    /// Check the ranges that have arrived, and then deallocate them.
+    CheckRanges,
+    /// Deallocate what this many ranges have from this block on, a run at a time.
+    Deallocate { ranges: u16, from: u64 },
+    /// Flush the drive's namespaces after that of `command`, up to `last`. For a shutdown, tell the
+    /// controller afterwards.
+    Flush { last: u32, shutdown: bool },
+    /// Fail: the namespace has been taken away.
+    Revoked,
     /// Read the drive's SMART log, and return it from this offset.
     Smart { offset: u16 },
 }
@@ -65,6 +76,11 @@ pub(crate) struct Request<B> {
     /// Absent before it is granted, and while the drive has it.
     pub buffer: Option<B>,
     pub result: u64,
+    /// When it came, or when the drive ended its last step; and when it last left the switch.
+    pub arrived: Instant,
+    pub dispatched: Instant,
+    /// The namespace that the host named.
+    pub nsid: u32,
     /// What the switch charges, and to whom.
     pub io: Io,
     /// Bytes that move between the host and the buffer.

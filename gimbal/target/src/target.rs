@@ -1,13 +1,19 @@
 //! The target, and the way that a transport moves requests through it.
 
 use crate::buffers::{Pool, Source};
-use crate::connect::{TENANTS, Tenant};
 use crate::controller::Controllers;
+use crate::orders::Unwritten;
 use crate::queue::{Queues, Role};
 use crate::request::{Flow, Job, Request, RequestId, Requests, Stage};
-use crate::{Buffer, Buffers, Directory, Ending, Export, QUEUE_DEPTH, QueueId, SMALL_BUFFER};
-use alloc::{sync::Arc, vec, vec::Vec};
+use crate::spaces::Spaces;
+use crate::tenants::{Tenant, VISITORS};
+use crate::{
+    Buffer, Buffers, Directory, Ending, Export, Listing, QUEUE_DEPTH, QueueId, SMALL_BUFFER,
+};
+use alloc::{collections::VecDeque, sync::Arc, vec::Vec};
+use gimbal_auth::{Failure, Random};
 use gimbal_base::{Instant, Link, List};
+use gimbal_roster::{Counters, Roster, Use};
 use gimbal_switch::{Io, Kind, Limits, Priority, Switch};
 use gimbal_wire::{Command, Completion, Nqn, Sgl, Status, fabrics, text};
 
@@ -33,6 +39,10 @@ pub enum Notice {
     Refused(Nqn, Status),
     /// One queue was closed.
     Dropped(Ending),
+    /// A host failed to authenticate.
+    Unproven(Nqn, Failure),
+    /// A host was refused because there is no entropy to challenge it with.
+    NoEntropy,
 }
 
 /// A host sent more commands than a queue holds. The transport must end the connection.
@@ -76,49 +86,82 @@ pub struct Target<B> {
     pub(crate) pools: [Pool<B>; 2],
     pub(crate) switch: Switch,
     pub(crate) export: Option<Export>,
+    pub(crate) spaces: Spaces,
     pub(crate) credits: bool,
     /// Free places in the drive's admin queue, and the requests past the switch that wait for one.
     pub(crate) admin_room: u16,
     pub(crate) admin_backlog: List,
     pub(crate) controllers: Controllers,
     pub(crate) tenants: Vec<Tenant>,
+    /// The counters of tenants whose ids have gone to others, and how often that has happened.
+    pub(crate) departed: Counters,
+    pub(crate) turnover: u64,
     pub(crate) directory: Arc<Directory>,
+    pub(crate) roster: Arc<Roster>,
+    /// Counts rosters.
+    pub(crate) generation: u64,
+    /// Commands at the drive that the roster no longer allows.
+    pub(crate) revoked_in_drive: u32,
+    pub(crate) random: Option<Random>,
+    /// The handshakes that wait for arithmetic, oldest first.
+    pub(crate) computing: VecDeque<RequestId>,
+    pub(crate) unwritten: Unwritten,
+    /// Some controller may have a management request; and how many there have been.
+    pub(crate) requests_waiting: bool,
+    pub(crate) tickets: u64,
     pub(crate) address: [u8; 256],
     notices: heapless::Deque<Notice, 8>,
 }
 
 impl<B: Buffer> Target<B> {
     /// Heap that a target reserves for each queue, with room to spare.
-    pub const HEAP_PER_QUEUE: usize = QUEUE_DEPTH as usize * (size_of::<Request<B>>() + 64) + 2048;
+    pub const HEAP_PER_QUEUE: usize = QUEUE_DEPTH as usize * (size_of::<Request<B>>() + 64) + 8192;
 
-    /// A target for `drive`, or without one for discovery alone.
+    /// A target for `drive`, or without one for discovery and management. It admits nobody until it
+    /// is [given a roster](Self::set_roster), and without `random` nobody who has a secret.
     pub fn new(
         directory: Arc<Directory>,
         drive: Option<Drive>,
         buffers: Buffers<B>,
+        random: Option<Random>,
         now: Instant,
     ) -> Self {
         let queues = buffers.private.len();
         let requests = queues * usize::from(QUEUE_DEPTH);
         let limits = Limits {
-            tenants: TENANTS,
+            tenants: VISITORS.0,
             ios: requests as u32,
             drive_depth: drive.as_ref().map_or(1, |drive| drive.io_depth),
         };
-        let shares = usize::from(TENANTS) + 1;
+        let tenants = Tenant::table();
+        let shares = tenants.len();
         Self {
             now,
             requests: Requests::with_capacity(requests),
             queues: Queues::new(buffers.private),
             pools: [Pool::new(buffers.small, shares), Pool::new(buffers.large, shares)],
-            switch: Switch::new(&directory.config().switch, limits, now),
+            switch: Switch::new(&directory.switch, limits, now),
             admin_room: drive.as_ref().map_or(0, |drive| drive.admin_depth),
             admin_backlog: List::new(),
+            spaces: drive
+                .as_ref()
+                .map(|drive| Spaces::new(&drive.export, &Use::Withheld))
+                .unwrap_or_default(),
             export: drive.map(|drive| drive.export),
-            credits: directory.config().credits,
+            credits: directory.credits,
             controllers: Controllers::new(queues),
-            tenants: vec![Tenant::default(); shares],
+            tenants,
+            departed: Counters::default(),
+            turnover: 0,
             directory,
+            roster: Arc::default(),
+            generation: 0,
+            revoked_in_drive: 0,
+            random,
+            computing: VecDeque::with_capacity(queues),
+            unwritten: Unwritten::new(),
+            requests_waiting: false,
+            tickets: 0,
             address: [b' '; 256],
             notices: heapless::Deque::new(),
         }
@@ -167,6 +210,9 @@ impl<B: Buffer> Target<B> {
             command: Command::default(),
             buffer: None,
             result: 0,
+            arrived: self.now,
+            dispatched: self.now,
+            nsid: command.nsid,
             io: Io {
                 tenant: queue.tenant,
                 kind: Kind::Admin,
@@ -190,6 +236,7 @@ impl<B: Buffer> Target<B> {
             Role::Io(_) if command.opcode != fabrics::OPCODE => {
                 self.plan_io(request, command, in_capsule)
             }
+            Role::System => self.plan_order(request, command),
             _ => self.plan_admin(request, command, in_capsule),
         };
         match plan {
@@ -277,8 +324,7 @@ impl<B: Buffer> Target<B> {
         match self.requests[id].job {
             Job::Forward | Job::Smart { .. } => self.schedule(id),
             Job::Admin => self.run_admin(id),
-            Job::Deallocate => self.deallocate(id),
-            Job::FlushAll { .. } => self.flush_next(id, Status::SUCCESS),
+            _ => self.step(id, None),
         }
     }
 
@@ -290,6 +336,12 @@ impl<B: Buffer> Target<B> {
         let queue = request.queue;
         self.queues[queue].replies.push_back(&mut self.requests.all, id.0);
         self.queues.signal(queue);
+    }
+
+    /// The drive's place in the directory.
+    pub(crate) fn listing(&self) -> Option<&Listing> {
+        let export = self.export.as_ref()?;
+        self.directory.listings.iter().find(|listing| listing.nqn == export.nqn)
     }
 
     pub(crate) fn notify(&mut self, notice: Notice) {

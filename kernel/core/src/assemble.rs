@@ -1,19 +1,22 @@
-//! Start-up: from devices and memory to cores that are ready to run. Nothing allocates afterwards.
+//! Start-up: from devices and memory to cores that are ready to run. Only management allocates afterwards.
 
 use crate::connection::Connection;
 use crate::control::Control;
 use crate::link::{Crossing, Link, LinkParts, Purpose, Rings, home};
+use crate::mail::Office;
 use crate::memory::{Batch, CACHE_LINE, Plan, PortPlan};
 use crate::port::Port;
 use crate::shared::Shared;
 use crate::stack::Stack;
-use crate::{Core, Layout, Platform, drive_port};
+use crate::{Blueprint, Core, Layout, Platform, drive_port};
 use alloc::{boxed::Box, sync::Arc, vec::Vec};
+use gimbal_auth::Random;
 use gimbal_base::Instant;
 use gimbal_config::Config;
 use gimbal_drivers::dma::{Arena, DmaBuf, OutOfMemory};
 use gimbal_drivers::drive::{DriveQueue, MAX_TRANSFER};
 use gimbal_drivers::nic::{NicInfo, NicQueue};
+use gimbal_manage::DriveFacts;
 use gimbal_target::{
     Buffers, Directory, Drive, Export, LARGE_BUFFER, Listing, QueueId, SMALL_BUFFER, Target,
 };
@@ -36,7 +39,6 @@ pub struct Attached<D> {
 }
 
 /// What the cores are made from.
-#[derive(Debug)]
 pub struct Parts<N, D, P> {
     /// The configuration.
     pub config: Config,
@@ -50,14 +52,16 @@ pub struct Parts<N, D, P> {
     pub drives: Vec<Attached<D>>,
     /// Each core gets a clone.
     pub platform: P,
-    /// Unpredictable bits, for TCP's sequence numbers and DHCP's transaction ids.
+    /// Stands in for `random`, if there is none, in TCP's sequence numbers and DHCP's ids.
     pub seed: u64,
+    /// For secrets and challenges. Without it there is no authentication.
+    pub random: Option<Random>,
 }
 
 /// The result of [`assemble`].
 pub struct Assembled<N, D, P: Platform> {
-    /// The cores, in order.
-    pub cores: Vec<Core<N, D, P>>,
+    /// The cores, in order. Each is [started](Core::start) on its own processor.
+    pub cores: Vec<Core<N, D, P, Blueprint>>,
     /// How many connections each drive takes.
     pub connections: usize,
 }
@@ -69,7 +73,7 @@ pub fn assemble<N: NicQueue, D: DriveQueue, P: Platform + Clone>(
     grow_heap: impl FnOnce(&'static mut [u8]),
     now: Instant,
 ) -> Result<Assembled<N, D, P>, OutOfMemory> {
-    let Parts { config, layout, nic: info, nic_queues, drives, platform, seed } = parts;
+    let Parts { config, layout, nic: info, nic_queues, drives, platform, seed, mut random } = parts;
     let queues = nic_queues.len();
     assert!(
         (1..=layout.cores()).contains(&queues),
@@ -80,13 +84,23 @@ pub fn assemble<N: NicQueue, D: DriveQueue, P: Platform + Clone>(
     grow_heap(arena.take(plan.heap, PAGE)?);
 
     let listing = |drive: &Attached<D>| Listing {
+        drive: drive.number,
         nqn: drive.export.nqn.clone(),
         serial: drive.export.serial.clone(),
         route: gimbal_tcp::route(drive_port(drive.number)),
     };
-    let directory = Arc::new(Directory::new(config, drives.iter().map(listing).collect()));
-    let network = &directory.config().network;
+    let listings = drives.iter().map(listing).collect();
+    let directory = Arc::new(Directory {
+        listings,
+        switch: config.switch.clone(),
+        credits: config.credits,
+        auth: config.auth,
+    });
+    let facts: Vec<_> = drives.iter().map(facts).collect();
     let shared = Arc::new(Shared::default());
+    let office = Office { platform, shared: shared.clone(), control_core: layout.control_core() };
+    let seed = random.as_mut().map_or(seed, |random| u64::from_le_bytes(random.bytes()));
+    let mut fork = || random.as_mut().map(Random::fork);
     let mut nic_queues = nic_queues.into_iter();
     let mut cores = Vec::with_capacity(layout.cores());
     for (core, rings) in rings(layout.cores(), &plan).into_iter().enumerate() {
@@ -104,14 +118,16 @@ pub fn assemble<N: NicQueue, D: DriveQueue, P: Platform + Clone>(
             rings,
         });
         let control = (core == layout.control_core())
-            .then(|| Box::new(Control::new(&mut link, network, !seed)));
+            .then(|| Box::new(Control::new(&mut link, &config, drives.len(), !seed)));
         cores.push(Core {
-            platform: platform.clone(),
+            office: office.clone(),
             layout,
             stack: Stack::new(link, seed.rotate_left(8 * core as u32)),
             ports: Vec::new(),
             control,
-            advertise: network.advertise,
+            management: None,
+            metrics_port: config.metrics_port,
+            advertise: config.network.advertise,
             first: 0,
             tick_at: now,
             sweep_at: now,
@@ -124,19 +140,37 @@ pub fn assemble<N: NicQueue, D: DriveQueue, P: Platform + Clone>(
             io_depth: queue.depth(QueueKind::Io),
             admin_depth: queue.depth(QueueKind::Admin),
         };
-        let port =
-            port(drive_port(number), Some((drive, queue)), &directory, plan.drive, arena, now)?;
+        let port = port(
+            drive_port(number),
+            Some((drive, queue)),
+            &directory,
+            plan.drive,
+            arena,
+            fork(),
+            now,
+        )?;
         cores[layout.core_of_drive(number)].ports.push(port);
     }
-    cores[layout.control_core()].ports.push(port(
-        DISCOVERY_PORT,
-        None,
-        &directory,
-        plan.discovery,
-        arena,
-        now,
-    )?);
+    let control = &mut cores[layout.control_core()];
+    control.ports.push(port(DISCOVERY_PORT, None, &directory, plan.discovery, arena, fork(), now)?);
+    control.management = Some(Box::new(Blueprint { config, drives: facts, random }));
     Ok(Assembled { cores, connections: plan.drive.connections })
+}
+
+fn facts<D>(Attached { number, export, .. }: &Attached<D>) -> DriveFacts {
+    let first = export.namespaces().first();
+    let block_size = 1 << first.map_or(9, |namespace| namespace.block_shift);
+    DriveFacts {
+        number: *number,
+        port: drive_port(*number),
+        serial: export.serial.clone(),
+        model: export.model.clone(),
+        nqn: export.nqn.clone(),
+        bytes: first.map_or(0, |namespace| namespace.blocks.saturating_mul(block_size.into())),
+        block_size,
+        max_transfer: export.max_transfer,
+        namespaces: export.namespaces().len(),
+    }
 }
 
 /// Each core's ends of a ring to and from every other.
@@ -175,11 +209,12 @@ fn port<D: DriveQueue, P: Platform>(
     directory: &Arc<Directory>,
     plan: PortPlan,
     arena: &mut Arena,
+    random: Option<Random>,
     now: Instant,
 ) -> Result<Port<D, P>, OutOfMemory> {
     let mut pool = |count, len: u32| buffers(arena, Batch { count, len: len as usize }, PAGE, 0);
     let pools = Buffers {
-        private: pool(plan.connections, SMALL_BUFFER)?,
+        private: pool(plan.connections + 1, SMALL_BUFFER)?,
         small: pool(plan.small, SMALL_BUFFER)?,
         large: pool(plan.large, LARGE_BUFFER)?,
     };
@@ -190,5 +225,10 @@ fn port<D: DriveQueue, P: Platform>(
         connections.push(Connection::new(queue, receive, send));
     }
     let (drive, queue) = drive.unzip();
-    Ok(Port::new(number, Target::new(directory.clone(), drive, pools, now), queue, connections))
+    Ok(Port::new(
+        number,
+        Target::new(directory.clone(), drive, pools, random, now),
+        queue,
+        connections,
+    ))
 }

@@ -31,7 +31,7 @@ mod tests {
         let data: [u32; 40] =
             core::array::from_fn(|at| (at as u32 + 1).wrapping_mul(0x9e37_79b9) | 0xf000_f000);
         for len in 0..=160 {
-            let data = &bytemuck::bytes_of(&data)[..len];
+            let data = &bytemuck::cast_slice(&data)[..len];
             let expected = !smoltcp::wire::checksum::data(data);
             assert_eq!(finish(bytes(data)).to_le_bytes(), expected.to_be_bytes(), "{len} bytes");
         }

@@ -1,15 +1,16 @@
-//! The box as a neighbour on its network: ARP, ping and DHCP. One core runs it, in real time.
+//! The box as a neighbour on its network: ARP, ping, DHCP and the metrics port. One core runs it, in real time.
 
 use crate::frame::{self, ETHERNET_HEADER};
+use crate::http::Server;
 use crate::link::Link;
 use crate::stack::Packet;
 use crate::{Event, Platform};
 use alloc::vec::Vec;
 use core::net::Ipv4Addr;
 use gimbal_base::{Instant, Span};
-use gimbal_config::{Address, Network};
+use gimbal_config::Address;
 use gimbal_drivers::nic::{HEADROOM, Incoming, NicQueue, Offload, Outgoing};
-use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet};
+use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet};
 use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium, TxToken};
 use smoltcp::socket::dhcpv4;
 use smoltcp::time::Duration;
@@ -24,7 +25,14 @@ const ASK_GATEWAY: [Span; 2] = [Span::from_secs(1), Span::from_secs(30)];
 const DHCP_RETRY: Duration = Duration::from_secs(1);
 const BUFFER_RETRY: Span = Span::from_millis(1);
 
+/// Rounds of sending in one poll, each of at most one frame a socket.
+const SEND_BUDGET: usize = 16;
+
 pub(crate) struct Control {
+    pub http: Server,
+    /// How many drives are served.
+    drives: usize,
+    started: bool,
     interface: Interface,
     sockets: SocketSet<'static>,
     dhcp: Option<SocketHandle>,
@@ -64,8 +72,8 @@ impl<N: NicQueue> phy::Device for Device<'_, N> {
         let mut capabilities = DeviceCapabilities::default();
         capabilities.medium = Medium::Ethernet;
         capabilities.max_transmission_unit = ETHERNET_HEADER + usize::from(self.link.info.mtu);
-        // Whether the field can be trusted varies from frame to frame.
-        capabilities.checksum.udp = Checksum::Tx;
+        // Arrivals are checked before they get here, unless the NIC has done that.
+        (capabilities.checksum.udp, capabilities.checksum.tcp) = (Checksum::Tx, Checksum::Tx);
         capabilities
     }
 }
@@ -87,7 +95,13 @@ fn real(now: Instant) -> smoltcp::time::Instant {
 }
 
 impl Control {
-    pub fn new<N: NicQueue>(link: &mut Link<N>, network: &Network, seed: u64) -> Self {
+    pub fn new<N: NicQueue>(
+        link: &mut Link<N>,
+        settings: &gimbal_config::Config,
+        drives: usize,
+        seed: u64,
+    ) -> Self {
+        let network = &settings.network;
         let mut config = Config::new(EthernetAddress(link.info.mac).into());
         config.random_seed = seed;
         let mut sockets = SocketSet::new(Vec::new());
@@ -108,25 +122,36 @@ impl Control {
                 &mut Device { link, arrived: None },
                 real(Instant::ZERO),
             ),
+            http: settings
+                .metrics_port
+                .map(|port| Server::new(port, &mut sockets))
+                .unwrap_or_default(),
+            drives,
+            started: false,
             sockets,
             dhcp,
             pending,
             configured_gateway: network.gateway,
             gateway: None,
             ask_gateway_at: Instant::NEVER,
-            wake_at: Instant::ZERO,
+            wake_at: Instant::NEVER,
         }
     }
 
-    /// Takes a frame that is not a TCP segment.
+    /// Follows a step of the manager, once it has started. Until then no host gets an answer, and so none gets a final refusal.
+    pub fn resume(&mut self, now: Instant) {
+        if !core::mem::replace(&mut self.started, true) || self.http.has_response {
+            self.wake_at = now;
+        }
+    }
+
+    /// Takes a frame that is not a TCP segment, or an intact one for the metrics port.
     #[cold]
     pub fn receive<N: NicQueue>(&mut self, link: &mut Link<N>, frame: &Incoming, now: Instant) {
         let bytes = &frame.buffer[HEADROOM..][..frame.len as usize];
         let Ok(ethernet) = EthernetFrame::new_checked(bytes) else { return };
         let is_arp = ethernet.ethertype() == EthernetProtocol::Arp;
-        if !is_arp
-            && (ethernet.ethertype() != EthernetProtocol::Ipv4 || frame::is_damaged_udp(frame))
-        {
+        if !is_arp && !frame::is_sound_ipv4(frame) {
             return;
         }
         if is_arp
@@ -143,7 +168,7 @@ impl Control {
             &mut Device { link, arrived: Some(bytes) },
             &mut self.sockets,
         );
-        if self.dhcp.is_some() {
+        if self.started {
             self.wake_at = now;
         }
     }
@@ -160,11 +185,17 @@ impl Control {
             self.wake_at = now + BUFFER_RETRY;
             return;
         }
-        self.interface.poll_egress(
-            real(now),
-            &mut Device { link, arrived: None },
-            &mut self.sockets,
-        );
+        let http_due = self.http.poll(&mut self.sockets, now);
+        for _ in 0..SEND_BUDGET {
+            if self.interface.poll_egress(
+                real(now),
+                &mut Device { link, arrived: None },
+                &mut self.sockets,
+            ) == PollResult::None
+            {
+                break;
+            }
+        }
         let change = match self
             .dhcp
             .and_then(|handle| self.sockets.get_mut::<dhcpv4::Socket<'_>>(handle).poll())
@@ -184,7 +215,7 @@ impl Control {
         // The floor keeps a socket that cannot send, for want of a route, from spinning the core.
         let due =
             delay.map(|delay| now + Span::from_micros(delay.total_micros()).max(BUFFER_RETRY));
-        self.wake_at = due.unwrap_or(Instant::NEVER).min(self.ask_gateway_at);
+        self.wake_at = due.unwrap_or(Instant::NEVER).min(self.ask_gateway_at).min(http_due);
     }
 
     fn configure<N: NicQueue>(
@@ -217,9 +248,9 @@ impl Control {
             Some(cidr) => {
                 // Asking for our own address corrects neighbours who knew it on another card.
                 self.ask(link, cidr.address());
-                platform.report(Event::Online(cidr.address()));
+                platform.report(&Event::Online(cidr.address(), self.drives));
             }
-            None => platform.report(Event::Offline),
+            None => platform.report(&Event::Offline),
         }
     }
 

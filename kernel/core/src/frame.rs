@@ -13,6 +13,7 @@ pub(crate) const PACKET_AT: usize = HEADROOM + ETHERNET_HEADER;
 const IP_HEADER: usize = 20;
 const TCP_HEADER: usize = 20;
 const ETHERTYPE_IPV4: [u8; 2] = [0x08, 0x00];
+const ICMP: u8 = 1;
 const TCP: u8 = 6;
 const UDP: u8 = 17;
 const SYN: u8 = 0x02;
@@ -74,13 +75,21 @@ fn transport_checksum(packet: &[u8], headers: &Headers) -> u16 {
     checksum::finish(pseudo + checksum::bytes(&packet[IP_HEADER..]))
 }
 
-/// Whether a frame holds a UDP datagram that was damaged on the way.
-pub(crate) fn is_damaged_udp(frame: &Incoming) -> bool {
-    let has_checksum = |headers: &Headers| protocol(headers) == UDP && headers[6] >> 16 != 0;
-    !frame.verified
-        && ipv4(frame).is_some_and(|(packet, headers)| {
-            has_checksum(headers) && transport_checksum(packet, headers) != 0
-        })
+/// Whether a frame holds an IPv4 packet that may be given to a stack that checks no TCP or UDP
+/// checksum. That of a TCP segment is checked when it is steered.
+pub(crate) fn is_sound_ipv4(frame: &Incoming) -> bool {
+    let bytes = &frame.buffer[..HEADROOM + frame.len as usize];
+    match ipv4(frame) {
+        Some((packet, headers)) if protocol(headers) == UDP && headers[6] >> 16 != 0 => {
+            frame.verified || transport_checksum(packet, headers) == 0
+        }
+        Some(_) => true,
+        // Too short for the rest of this module, as a ping may be.
+        None => {
+            bytes.get(PACKET_AT - 2..PACKET_AT) == Some(&ETHERTYPE_IPV4)
+                && bytes.get(PACKET_AT + 9) == Some(&ICMP)
+        }
+    }
 }
 
 impl<'a> Segment<'a> {

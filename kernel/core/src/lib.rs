@@ -14,47 +14,37 @@ mod assemble;
 mod checksum;
 mod connection;
 mod control;
+mod event;
 mod frame;
+mod http;
 mod layout;
 mod link;
+mod machine;
+mod mail;
+mod management;
 mod memory;
 mod port;
 mod run;
 mod shared;
 mod stack;
+mod steward;
 
 pub use assemble::{Assembled, Attached, Parts, assemble};
+pub use event::Event;
 pub use layout::{Layout, MAX_CORES, MAX_DRIVES, drive_port};
+pub use management::{Blueprint, Management};
 pub use run::Core;
 
-use core::net::Ipv4Addr;
-use gimbal_target::Notice;
-use gimbal_wire::{Crc32c, tcp::Violation};
+use gimbal_wire::Crc32c;
 
 /// What a core needs of the machine, apart from its devices.
 pub trait Platform {
     /// Computes digests.
     type Crc: Crc32c;
 
-    /// Ends another core's sleep, even one that is only about to begin.
+    /// Ends a core's sleep, even one that is only about to begin. It may be the caller's own.
     fn wake(&self, core: usize);
 
     /// Tells the operator of something rare.
-    fn report(&self, event: Event);
-}
-
-/// Something rare that an operator would want to know.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::large_enum_variant, reason = "reporting must not allocate")]
-pub enum Event {
-    /// The box has an address, and serves on it.
-    Online(Ipv4Addr),
-    /// The DHCP lease is gone.
-    Offline,
-    /// The target on this TCP port has news.
-    Target(u16, Notice),
-    /// A host at this address broke the protocol, and lost its connection.
-    Violation(Ipv4Addr, Violation),
-    /// This TCP port has refused connections since the last such report, having no room.
-    PortFull(u16),
+    fn report(&self, event: &Event);
 }

@@ -3,7 +3,7 @@
 //! Frames cross between cores by moving their buffer, never by copying it. A buffer always
 //! returns to the core that it belongs to, and each ring has room for all that both ends own.
 
-use crate::shared::{Mail, Shared};
+use crate::shared::{Cargo, Shared};
 use crate::{MAX_CORES, Platform};
 use alloc::{collections::VecDeque, sync::Arc, vec::Vec};
 use gimbal_drivers::dma::DmaBuf;
@@ -52,7 +52,7 @@ pub(crate) struct Link<N> {
     /// The ring in `rings.from` to read next.
     turn: usize,
     /// Cores that got a frame, and cores that got a buffer back, since the last flush.
-    mailed: [u8; 2],
+    crossed: [u8; 2],
     /// Our receive buffers that other cores hold, and how many of those are too many.
     lent: usize,
     lent_limit: usize,
@@ -92,7 +92,7 @@ impl<N: NicQueue> Link<N> {
             free: transmit,
             rings,
             turn: 0,
-            mailed: [0; 2],
+            crossed: [0; 2],
             lent: 0,
             lent_limit,
             borrowed: 0,
@@ -105,7 +105,7 @@ impl<N: NicQueue> Link<N> {
         self.nic.as_mut()?.receive()
     }
 
-    /// The next frame that another core received for us. Other mail is dealt with on the way, and
+    /// The next frame that another core received for us. The rest is dealt with on the way, and
     /// there is no more of it than there are buffers.
     #[inline]
     pub fn receive_crossed(&mut self) -> Option<Incoming> {
@@ -154,7 +154,7 @@ impl<N: NicQueue> Link<N> {
     }
 
     fn cross(&mut self, core: usize, crossing: Crossing) {
-        self.mailed[usize::from(matches!(crossing, Crossing::Return(_)))] |= 1 << core;
+        self.crossed[usize::from(matches!(crossing, Crossing::Return(_)))] |= 1 << core;
         let pushed = self.rings.to[core].as_mut().is_some_and(|ring| ring.push(crossing).is_ok());
         assert!(pushed, "the ring to core {core} has room for every buffer");
     }
@@ -200,14 +200,14 @@ impl<N: NicQueue> Link<N> {
         if let Some(nic) = &mut self.nic {
             nic.flush();
         }
-        let [frames, buffers] = core::mem::take(&mut self.mailed);
+        let [frames, buffers] = core::mem::take(&mut self.crossed);
         let mut cores = frames | buffers;
         while cores != 0 {
             let core = cores.trailing_zeros() as usize;
             cores &= cores - 1;
             if self.shared.should_wake(
                 core,
-                if frames >> core & 1 != 0 { Mail::Frames } else { Mail::Buffers },
+                if frames >> core & 1 != 0 { Cargo::Frames } else { Cargo::Buffers },
             ) {
                 platform.wake(core);
             }
@@ -226,15 +226,15 @@ impl<N: NicQueue> Link<N> {
         if self.rings.from.is_empty() {
             return true;
         }
-        let mail =
-            if starved || self.lent >= self.lent_limit { Mail::Buffers } else { Mail::Frames };
-        self.shared.wake_for(self.core, mail);
+        let cargo =
+            if starved || self.lent >= self.lent_limit { Cargo::Buffers } else { Cargo::Frames };
+        self.shared.wake_for(self.core, cargo);
         self.rings.from.iter().all(Consumer::is_empty)
     }
 
     /// The core is running again, and needs no waking.
     #[inline]
     pub fn awake(&self) {
-        self.shared.wake_for(self.core, Mail::None);
+        self.shared.wake_for(self.core, Cargo::None);
     }
 }

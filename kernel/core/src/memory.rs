@@ -9,8 +9,11 @@ use gimbal_target::{LARGE_BUFFER, SMALL_BUFFER, Target};
 const KIB: usize = 1024;
 pub(crate) const CACHE_LINE: usize = 64;
 /// Heap for a port's tables and for a core's rings, apart from what grows with the connections.
-const HEAP_PER_PORT: usize = 512 * KIB;
+const HEAP_PER_PORT: usize = 1024 * KIB;
 const HEAP_PER_CORE: usize = 512 * KIB;
+/// Heap for the manager: each drive's label, and its statistics as figures and as text, for every
+/// request that can run at once.
+const MANAGER_HEAP_PER_DRIVE: usize = 24 * 1024 * KIB;
 const HEAP_PER_CONNECTION: usize = Target::<DmaBuf>::HEAP_PER_QUEUE + 2 * KIB;
 /// Sockets get smaller rings rather than a drive fewer connections than this.
 const ENOUGH_CONNECTIONS: usize = 256;
@@ -120,7 +123,9 @@ impl Plan {
         );
         let transmit = Batch::of_frames(longest, bytes / 24 / cores, 256);
         let discovery = PortPlan::for_discovery(bytes / 48);
-        let fixed = queues * receive.bytes()
+        let manager = (drives * MANAGER_HEAP_PER_DRIVE).min(bytes / 8);
+        let fixed = manager
+            + queues * receive.bytes()
             + cores * (transmit.bytes() + HEAP_PER_CORE)
             + discovery.bytes();
         let drive =
@@ -128,7 +133,7 @@ impl Plan {
         if drives != 0 && (drive.connections < MIN_CONNECTIONS || drive.large < 2) {
             return Err(OutOfMemory);
         }
-        let heap = cores * HEAP_PER_CORE + discovery.heap() + drives * drive.heap();
+        let heap = manager + cores * HEAP_PER_CORE + discovery.heap() + drives * drive.heap();
         Ok(Self { receive, transmit, discovery, drive, heap })
     }
 }

@@ -4,7 +4,9 @@
 
 use crate::connection::{Connection, Phase, lane};
 use crate::frame::{Flow, Mac, Segment};
+use crate::mail::{Errand, Office};
 use crate::stack::Stack;
+use crate::steward::Steward;
 use crate::{Event, Platform};
 use alloc::{boxed::Box, vec::Vec};
 use core::hash::{BuildHasherDefault, Hasher};
@@ -73,6 +75,7 @@ pub(crate) struct Port<D, P: Platform> {
     pub number: u16,
     pub target: Target<DmaBuf>,
     drive: Option<D>,
+    steward: Steward,
     connections: Vec<Connection<P::Crc>>,
     free: Vec<u16>,
     flows: Box<Flows>,
@@ -98,6 +101,7 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
             drive,
             free: (0..connections.len() as u16).rev().collect(),
             connections,
+            steward: Steward::default(),
             flows: Box::default(),
             input: Lane::default(),
             output: Lane::default(),
@@ -147,7 +151,7 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
 
     /// Takes in completions and commands, and gives the drive what the switch lets through.
     #[inline]
-    pub fn feed(&mut self, now: Instant) {
+    pub fn feed(&mut self, office: &Office<P>, now: Instant) {
         self.target.set_time(now);
         if let Some(drive) = &mut self.drive {
             for finished in core::iter::from_fn(|| drive.complete()).take(COMPLETION_BUDGET) {
@@ -162,7 +166,18 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
                 self.timed.add(&mut self.connections, index);
             }
         }
+        if self.steward.has_errands() {
+            self.steward.step(&mut self.target, office, self.flows.len());
+        }
+        if self.target.is_computing() {
+            self.target.compute();
+        }
         self.submit();
+    }
+
+    pub fn run_errand(&mut self, errand: Errand, now: Instant) {
+        self.target.set_time(now);
+        self.steward.take(&mut self.target, errand);
     }
 
     #[inline]
@@ -176,7 +191,12 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
 
     /// Sends replies, until the budget or the link's buffers run out.
     #[inline]
-    pub fn answer<N: NicQueue>(&mut self, stack: &mut Stack<N>, platform: &P, now: Instant) {
+    pub fn answer<N: NicQueue>(
+        &mut self,
+        stack: &mut Stack<N>,
+        platform: &Office<P>,
+        now: Instant,
+    ) {
         while let Some(QueueId(index)) = self.target.next_signalled() {
             self.output.add(&mut self.connections, index.into());
             // It may have stopped reading for want of the buffer that it now has.
@@ -208,7 +228,7 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
     }
 
     #[cold]
-    fn wind_down(&mut self, index: usize, platform: &P, now: Instant) {
+    fn wind_down(&mut self, index: usize, platform: &Office<P>, now: Instant) {
         let connection = &mut self.connections[index];
         let was = connection.phase;
         if matches!(was, Phase::Open | Phase::Closing(_))
@@ -218,7 +238,7 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
         }
         let connection = &mut self.connections[index];
         if let (Phase::Open, Some(violation)) = (was, connection.violation()) {
-            platform.report(Event::Violation(connection.flow.address(), violation));
+            platform.report(&Event::Violation(connection.flow.address(), violation));
         }
         match connection.phase {
             Phase::Free => {}
@@ -236,19 +256,19 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
     }
 
     /// Has each connection with a timer running polled, unless it has since gone quiet.
-    pub fn tick(&mut self, platform: &P) {
+    pub fn tick(&mut self, platform: &Office<P>) {
         while let Some(index) = self.timed.take(&mut self.connections) {
             if !self.connections[index].is_quiet(&self.target) {
                 self.output.add(&mut self.connections, index);
             }
         }
         while let Some(notice) = self.target.next_notice() {
-            platform.report(Event::Target(self.number, notice));
+            platform.report(&Event::Target(self.number, notice));
         }
     }
 
     /// The work of once a second.
-    pub fn sweep(&mut self, platform: &P) {
+    pub fn sweep(&mut self, platform: &Office<P>) {
         self.target.sweep();
         self.probe = (self.probe + 1) % PROBE_ONE_IN;
         for &index in
@@ -257,7 +277,7 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
             self.output.add(&mut self.connections, index.into());
         }
         if core::mem::take(&mut self.overflowed) {
-            platform.report(Event::PortFull(self.number));
+            platform.report(&Event::PortFull(self.number));
         }
     }
 
@@ -281,6 +301,8 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
     pub fn arm(&mut self) -> bool {
         self.input.0.is_empty()
             && !self.target.has_signalled()
+            && !self.target.is_computing()
+            && !self.steward.can_step(&self.target)
             && self.drive.as_mut().is_none_or(D::arm)
     }
 }

@@ -2,10 +2,11 @@
 
 use crate::control::Control;
 use crate::frame::Segment;
+use crate::mail::{Letter, Office};
 use crate::port::Port;
 use crate::shared::Address;
 use crate::stack::Stack;
-use crate::{Layout, Platform};
+use crate::{Blueprint, Layout, Management, Platform};
 use alloc::{boxed::Box, vec::Vec};
 use core::{fmt::Write, net::Ipv4Addr};
 use gimbal_base::{Instant, Span};
@@ -18,13 +19,16 @@ const FRAME_BUDGET: usize = 64;
 const TICK: Span = Span::from_millis(5);
 const SWEEP: Span = Span::from_secs(1);
 
-/// All that one processor owns.
-pub struct Core<N, D, P: Platform> {
-    pub(crate) platform: P,
+/// All that one processor owns. `M` is its manager, if it is the control core.
+pub struct Core<N, D, P: Platform, M = Management<P>> {
+    pub(crate) office: Office<P>,
     pub(crate) layout: Layout,
     pub(crate) stack: Stack<N>,
+    /// On the control core, the last is the discovery port.
     pub(crate) ports: Vec<Port<D, P>>,
     pub(crate) control: Option<Box<Control>>,
+    pub(crate) management: Option<Box<M>>,
+    pub(crate) metrics_port: Option<u16>,
     /// The address for discovery entries, if it is not our own.
     pub(crate) advertise: Option<Ipv4Addr>,
     /// The port that sends first, which goes round in case the link's buffers run out.
@@ -33,7 +37,41 @@ pub struct Core<N, D, P: Platform> {
     pub(crate) sweep_at: Instant,
 }
 
-impl<N: NicQueue, D: DriveQueue, P: Platform> Core<N, D, P> {
+impl<N, D, P: Platform + Clone + 'static> Core<N, D, P, Blueprint> {
+    /// Makes the core ready to run, after which it cannot move to another processor.
+    pub fn start(self) -> Core<N, D, P> {
+        let Self {
+            office,
+            layout,
+            stack,
+            ports,
+            control,
+            management,
+            metrics_port,
+            advertise,
+            first,
+            tick_at,
+            sweep_at,
+        } = self;
+        let management =
+            management.map(|blueprint| Box::new(Management::new(*blueprint, &office, layout)));
+        Core {
+            office,
+            layout,
+            stack,
+            ports,
+            control,
+            management,
+            metrics_port,
+            advertise,
+            first,
+            tick_at,
+            sweep_at,
+        }
+    }
+}
+
+impl<N: NicQueue, D: DriveQueue, P: Platform + Clone + 'static> Core<N, D, P> {
     /// Does a bounded amount of every kind of work.
     #[inline]
     pub fn pass(&mut self, now: Instant) {
@@ -49,21 +87,40 @@ impl<N: NicQueue, D: DriveQueue, P: Platform> Core<N, D, P> {
             let Some(frame) = self.stack.link.receive_crossed() else { break };
             self.take(frame, now);
         }
+        let mut stirred = self.office.shared.mailboxes[self.stack.link.core].is_rung();
+        if stirred {
+            self.read_mail(now);
+        }
         for port in &mut self.ports {
-            port.feed(now);
+            port.feed(&self.office, now);
         }
         if now >= self.tick_at {
+            stirred |= now >= self.sweep_at;
             self.run_timers(now);
         }
-        if let Some(control) = self.control.as_mut().filter(|control| now >= control.wake_at) {
-            control.poll(&mut self.stack.link, &self.platform, now);
+        if let (Some(control), Some(management), Some(discovery)) =
+            (&mut self.control, &mut self.management, self.ports.last_mut())
+        {
+            if now >= control.wake_at {
+                control.poll(&mut self.stack.link, &self.office, now);
+            }
+            if stirred
+                || management.is_busy()
+                || control.http.has_request
+                || discovery.target.has_requests()
+            {
+                management.step(&mut discovery.target, &mut control.http, now);
+                if management.has_started() {
+                    control.resume(now);
+                }
+            }
         }
         self.first = if self.first + 1 >= self.ports.len() { 0 } else { self.first + 1 };
         let (later, sooner) = self.ports.split_at_mut(self.first);
         for port in sooner.iter_mut().chain(later) {
-            port.answer(&mut self.stack, &self.platform, now);
+            port.answer(&mut self.stack, &self.office, now);
         }
-        self.stack.link.flush(&self.platform);
+        self.stack.link.flush(&self.office);
     }
 
     /// Arms the devices' interrupts, and returns the time until which the processor may sleep if
@@ -75,6 +132,9 @@ impl<N: NicQueue, D: DriveQueue, P: Platform> Core<N, D, P> {
             .as_ref()
             .map_or(Instant::NEVER, |control| control.wake_at)
             .min(self.sweep_at);
+        if self.management.as_ref().is_some_and(|management| management.is_busy()) {
+            return None;
+        }
         let mut starved = false;
         for port in &mut self.ports {
             starved |= port.has_output();
@@ -97,20 +157,39 @@ impl<N: NicQueue, D: DriveQueue, P: Platform> Core<N, D, P> {
         })
     }
 
+    #[cold]
+    fn read_mail(&mut self, now: Instant) {
+        let mailbox = &self.office.shared.mailboxes[self.stack.link.core];
+        mailbox.answer_bell();
+        while let Some(letter) = mailbox.take() {
+            match letter {
+                Letter::Errand(number, errand) => {
+                    let port = self.ports.iter_mut().find(|port| port.number == number);
+                    port.expect("errands go to the core of their port").run_errand(errand, now);
+                }
+                Letter::Event(event) => {
+                    self.management.iter().for_each(|management| management.log(&event, now))
+                }
+            }
+        }
+    }
+
     #[inline(never)]
     fn take(&mut self, frame: Incoming, now: Instant) {
         let segment = Segment::parse(&frame);
         let here = self.stack.link.core;
-        let owner = match &segment {
-            Some(segment) => self.layout.core_of_port(segment.port()).unwrap_or(here),
-            None => self.layout.control_core(),
-        };
+        let owner = segment.and_then(|segment| {
+            let closed = || (self.metrics_port != Some(segment.port())).then_some(here);
+            self.layout.core_of_port(segment.port()).or_else(closed)
+        });
+        let (owner, is_control) = (owner.unwrap_or(self.layout.control_core()), owner.is_none());
         if owner != here {
             return self.stack.link.forward(owner, frame);
         }
         match (segment, &mut self.control) {
-            (Some(segment), _) if segment.is_intact(frame.verified) => self.deliver(&segment, now),
-            (None, Some(control)) => control.receive(&mut self.stack.link, &frame, now),
+            (Some(segment), _) if !segment.is_intact(frame.verified) => {}
+            (Some(segment), _) if !is_control => self.deliver(&segment, now),
+            (_, Some(control)) => control.receive(&mut self.stack.link, &frame, now),
             _ => {}
         }
         self.stack.link.recycle(frame.buffer);
@@ -157,9 +236,9 @@ impl<N: NicQueue, D: DriveQueue, P: Platform> Core<N, D, P> {
         self.tick_at = self.sweep_at.min(now + TICK);
         for port in &mut self.ports {
             if sweep {
-                port.sweep(&self.platform);
+                port.sweep(&self.office);
             }
-            port.tick(&self.platform);
+            port.tick(&self.office);
         }
     }
 }

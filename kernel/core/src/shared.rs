@@ -1,13 +1,13 @@
 //! The little that cores share outside their rings.
 
-use crate::{MAX_CORES, frame::Mac};
+use crate::{MAX_CORES, frame::Mac, mail::Mailbox};
 use core::net::Ipv4Addr;
 use core::sync::atomic::{AtomicU8, AtomicU64, Ordering, fence};
 use smoltcp::wire::Ipv4Cidr;
 
 /// What is worth waking a core for. Each level includes the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Mail {
+pub(crate) enum Cargo {
     None,
     /// A frame to receive or to send.
     Frames,
@@ -20,8 +20,9 @@ pub(crate) enum Mail {
 #[repr(align(64))]
 struct Sleeper(AtomicU8);
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Shared {
+    pub mailboxes: [Mailbox; MAX_CORES],
     /// The address above its prefix length, or zero. Only the control core writes it.
     address: AtomicU64,
     /// The gateway's Ethernet address, or zero. Only the control core writes it.
@@ -75,18 +76,18 @@ impl Shared {
 
     /// Says what `core` wants to be woken for. It looks at its rings once more after this.
     #[inline]
-    pub fn wake_for(&self, core: usize, mail: Mail) {
-        self.sleepers[core].0.store(mail as u8, Ordering::Relaxed);
-        // With the fence in `should_wake`: either the sleeper sees the mail, or its sender the sleeper.
-        if mail != Mail::None {
+    pub fn wake_for(&self, core: usize, cargo: Cargo) {
+        self.sleepers[core].0.store(cargo as u8, Ordering::Relaxed);
+        // With the fence in `should_wake`: either the sleeper sees the cargo, or its sender the sleeper.
+        if cargo != Cargo::None {
             fence(Ordering::SeqCst);
         }
     }
 
-    /// Whether `core` must be woken for the mail just put in its ring.
+    /// Whether `core` must be woken for the cargo just put in its ring.
     #[inline]
-    pub fn should_wake(&self, core: usize, mail: Mail) -> bool {
+    pub fn should_wake(&self, core: usize, cargo: Cargo) -> bool {
         fence(Ordering::SeqCst);
-        self.sleepers[core].0.load(Ordering::Relaxed) >= mail as u8
+        self.sleepers[core].0.load(Ordering::Relaxed) >= cargo as u8
     }
 }

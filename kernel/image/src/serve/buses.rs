@@ -86,6 +86,20 @@ impl Buses {
             .collect()
     }
 
+    /// Entropy from the first virtio-rng device. Empty if there is none that works.
+    pub fn read_seed(&mut self, machine: &mut Machine) -> Vec<u8> {
+        let Some(&slot) = self.find(virtio::is_rng).first() else { return Vec::new() };
+        let bus = &mut self.0[slot.bus];
+        virtio::read_seed(
+            &mut bus.config,
+            &bus.functions[slot.function],
+            &mut machine.arena,
+            &time::now,
+        )
+        .inspect_err(|error| say!("virtio-rng is unused: {error}"))
+        .map_or_else(|_| Vec::new(), Vec::from)
+    }
+
     /// Starts the first NIC, with a queue for each core if it has that many.
     pub fn start_nic(
         &mut self,
@@ -107,7 +121,7 @@ impl Buses {
             interrupts: &interrupts,
             routes: &routes.collect::<Vec<_>>(),
             large_receives: true,
-            mtu: network.advertise.and(None),
+            mtu: network.mtu,
             // Unicast and locally administered.
             spare_mac: Some([0x02, a, b, c, d, e]),
         };

@@ -27,8 +27,7 @@ pub fn start(
         ) {
             Err(error) => say!("drive {number} is not exported: {error}"),
             Ok((queue, info)) => {
-                let mut export =
-                    Export::new(&info.controller, &Default::default(), info.max_transfer);
+                let mut export = Export::new(&info.controller, &info.limits, info.max_transfer);
                 for namespace in &info.namespaces {
                     if let Err(why) = export.add(namespace.nsid, &namespace.identify) {
                         say!(
@@ -36,6 +35,12 @@ pub fn start(
                             namespace.nsid
                         );
                     }
+                }
+                if !info.unusable.is_empty() {
+                    say!(
+                        "{} namespaces of drive {number} are not exported: they are too many, or cannot be identified",
+                        info.unusable.len()
+                    );
                 }
                 interrupts &= info.interrupts;
                 drives.push(Attached { number, export, queue });

@@ -9,18 +9,19 @@ use crate::cpu::{self, Cpu};
 use crate::{heap, log, machine::Machine, say, stop::stop, time, watchdog};
 use alloc::boxed::Box;
 use buses::Buses;
+use gimbal_auth::Random;
 use gimbal_base::Span;
 use gimbal_config::{Address, Config};
 use gimbal_drivers::{mmio::Mmio, nvme, nvme::Nvme, virtio::NetQueue};
-use gimbal_kernel::{Assembled, Core, Event, Layout, MAX_DRIVES, Parts, Platform, assemble};
+use gimbal_kernel::{
+    Assembled, Blueprint, Core, Event, Layout, MAX_DRIVES, Parts, Platform, assemble,
+};
 
 /// The longest sleep where some device has no interrupt to end it.
 const POLL_INTERVAL: Span = Span::from_micros(50);
 
 #[derive(Clone)]
-struct Board {
-    drives: usize,
-}
+struct Board;
 
 impl Platform for Board {
     type Crc = HardwareCrc;
@@ -30,8 +31,8 @@ impl Platform for Board {
         cpu::wake(core);
     }
 
-    fn report(&self, event: Event) {
-        report::event(event, self.drives);
+    fn report(&self, event: &Event) {
+        report::event(event);
     }
 }
 
@@ -56,9 +57,24 @@ pub fn run(mut machine: Machine) -> ! {
     }
 
     let polling = !(nic.interrupts && drives_interrupt);
-    let (platform, seed) = (Board { drives: drives.len() }, machine.seed);
-    let parts =
-        Parts { config, layout, nic: nic.info, nic_queues: nic.queues, drives, platform, seed };
+    let random = Random::new(&[&buses.read_seed(&mut machine), &machine.entropy]);
+    if random.is_none()
+        && (config.admin.is_some() || config.tenants.iter().any(|tenant| tenant.keys.is_some()))
+    {
+        say!(
+            "there is no entropy, so nobody can authenticate: add virtio-rng-pci, or use a loader that passes a seed"
+        );
+    }
+    let parts = Parts {
+        config,
+        layout,
+        nic: nic.info,
+        nic_queues: nic.queues,
+        drives,
+        platform: Board,
+        seed: machine.seed,
+        random,
+    };
     let Assembled { mut cores, connections } = assemble(
         parts,
         &mut machine.arena,
@@ -84,7 +100,12 @@ pub fn run(mut machine: Machine) -> ! {
 }
 
 #[inline(never)]
-fn work(mut core: Core<NetQueue<Mmio>, Nvme<Mmio>, Board>, mut cpu: Cpu, polling: bool) -> ! {
+fn work(
+    core: Core<NetQueue<Mmio>, Nvme<Mmio>, Board, Blueprint>,
+    mut cpu: Cpu,
+    polling: bool,
+) -> ! {
+    let mut core = core.start();
     let has_console = cpu.index() == 0;
     let mut pulse = watchdog::Pulse::default();
     loop {

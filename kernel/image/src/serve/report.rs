@@ -6,30 +6,13 @@ use gimbal_config::{Config, Quoted};
 use gimbal_kernel::{Attached, Event};
 use gimbal_target::Notice;
 
-pub fn event(event: Event, drives: usize) {
+pub fn event(event: &Event) {
     match event {
-        Event::Online(address) => {
-            say!("ready on {address}, {drives} drive{}", if drives == 1 { "" } else { "s" })
+        Event::Online(..) | Event::Offline | Event::Note(_) => say!("{event}"),
+        Event::Target(_, Notice::Connected(_) | Notice::Left(..)) => {
+            defmt::info!("{}", Text(event))
         }
-        Event::Offline => say!("the DHCP lease is lost; asking for another"),
-        Event::PortFull(port) => {
-            defmt::warn!("port {=u16}: refusing connections, all are in use", port)
-        }
-        Event::Violation(host, violation) => {
-            defmt::warn!("{}: protocol error: {}", Text(&host), Text(&violation))
-        }
-        Event::Target(port, Notice::Connected(host)) => {
-            defmt::info!("port {=u16}: {=str} connected", port, host.as_str())
-        }
-        Event::Target(port, Notice::Left(host, why)) => {
-            defmt::info!("port {=u16}: {=str} left: {}", port, host.as_str(), Text(&why));
-        }
-        Event::Target(port, Notice::Refused(host, status)) => {
-            defmt::warn!("port {=u16}: {=str} refused: {}", port, host.as_str(), Text(&status));
-        }
-        Event::Target(port, Notice::Dropped(why)) => {
-            defmt::warn!("port {=u16}: a queue was closed: {}", port, Text(&why))
-        }
+        _ => defmt::warn!("{}", Text(event)),
     }
 }
 
@@ -46,7 +29,7 @@ pub fn advice<D>(config: &Config, given: bool, drives: &[Attached<D>]) {
         say!(
             "next: write gimbal.toml (`allow_any_host = true` is enough for a trial), and give it as the initrd"
         );
-    } else if !config.allow_any_host && grants().next().is_none() {
+    } else if !config.allow_any_host && config.admin.is_none() && grants().next().is_none() {
         say!(
             "the configuration admits nobody: set `allow_any_host = true`, or give a [[tenant]] `drives`"
         );
@@ -59,8 +42,5 @@ pub fn advice<D>(config: &Config, given: bool, drives: &[Attached<D>]) {
             Quoted(&tenant.name),
             Quoted(serial)
         );
-    }
-    if config.admin.is_some() {
-        say!("[admin] has no effect: this release has no management");
     }
 }

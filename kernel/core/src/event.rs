@@ -1,0 +1,52 @@
+//! What the operator is told.
+
+use alloc::string::String;
+use core::{fmt, net::Ipv4Addr};
+use gimbal_target::Notice;
+use gimbal_wire::tcp::Violation;
+
+/// Something rare that an operator would want to know. It displays as one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "the data path must not allocate to report")]
+pub enum Event {
+    /// The box has this address, and serves this many drives on it.
+    Online(Ipv4Addr, usize),
+    /// The DHCP lease is gone.
+    Offline,
+    /// What the manager found at start-up.
+    Note(String),
+    /// The target on this TCP port has news.
+    Target(u16, Notice),
+    /// A host at this address broke the protocol, and lost its connection.
+    Violation(Ipv4Addr, Violation),
+    /// This TCP port has refused connections since the last such report, having no room.
+    PortFull(u16),
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Online(address, 1) => write!(f, "ready on {address}, 1 drive"),
+            Self::Online(address, drives) => write!(f, "ready on {address}, {drives} drives"),
+            Self::Offline => write!(f, "the DHCP lease is lost; asking for another"),
+            Self::Note(line) => f.write_str(line),
+            Self::Violation(host, violation) => write!(f, "{host}: protocol error: {violation}"),
+            Self::PortFull(port) => write!(f, "port {port}: refusing connections, all are in use"),
+            Self::Target(port, notice) => {
+                write!(f, "port {port}: ")?;
+                match notice {
+                    Notice::Connected(host) => write!(f, "{host} connected"),
+                    Notice::Left(host, why) => write!(f, "{host} left: {why}"),
+                    Notice::Refused(host, status) => write!(f, "{host} refused: {status}"),
+                    Notice::Unproven(host, why) => {
+                        write!(f, "{host} failed to authenticate: {why}")
+                    }
+                    Notice::Dropped(why) => write!(f, "a queue was closed: {why}"),
+                    Notice::NoEntropy => {
+                        write!(f, "a host was refused: there is no entropy to authenticate it with")
+                    }
+                }
+            }
+        }
+    }
+}

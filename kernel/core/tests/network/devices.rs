@@ -1,0 +1,145 @@
+//! A NIC and a drive in memory, and a platform that records what it is asked.
+
+use gimbal_drivers::dma::DmaBuf;
+use gimbal_drivers::drive::{DriveQueue, Finished, Tag};
+use gimbal_drivers::nic::{HEADROOM, Incoming, NicQueue, Offload, Outgoing};
+use gimbal_kernel::{Event, Platform};
+use gimbal_wire::{Command, PortableCrc, QueueKind, Status, io};
+use std::{cell::RefCell, collections::VecDeque, rc::Rc};
+
+pub const DRIVE_BYTES: usize = 4 << 20;
+
+/// The card's side of one queue pair. It has no offloads.
+#[derive(Default)]
+pub struct Card {
+    posted: VecDeque<DmaBuf>,
+    arrived: VecDeque<Incoming>,
+    sending: VecDeque<Outgoing>,
+    sent: VecDeque<DmaBuf>,
+    /// Whether an interrupt is asked for on an arrival, and on a departure.
+    armed: [bool; 2],
+    pub interrupt: bool,
+}
+
+impl Card {
+    /// A small ring, so that it is often full.
+    const SEND_SLOTS: usize = 4;
+
+    /// Returns false if there is no buffer for the frame.
+    pub fn deliver(&mut self, frame: &[u8]) -> bool {
+        let Some(mut buffer) = self.posted.pop_front() else { return false };
+        buffer[HEADROOM..][..frame.len()].copy_from_slice(frame);
+        self.arrived.push_back(Incoming { buffer, len: frame.len() as u32, verified: false });
+        self.interrupt |= std::mem::take(&mut self.armed[0]);
+        true
+    }
+
+    pub fn collect(&mut self) -> Option<Vec<u8>> {
+        let Outgoing { buffer, len, offload } = self.sending.pop_front()?;
+        assert_eq!(offload, Offload::None);
+        let frame = buffer[HEADROOM..][..len as usize].to_vec();
+        self.sent.push_back(buffer);
+        self.interrupt |= std::mem::take(&mut self.armed[1]);
+        Some(frame)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Nic(pub Rc<RefCell<Card>>);
+
+impl NicQueue for Nic {
+    fn post(&mut self, buffer: DmaBuf) {
+        self.0.borrow_mut().posted.push_back(buffer);
+    }
+
+    fn receive(&mut self) -> Option<Incoming> {
+        self.0.borrow_mut().arrived.pop_front()
+    }
+
+    fn can_send(&self) -> bool {
+        let card = self.0.borrow();
+        card.sending.len() + card.sent.len() < Card::SEND_SLOTS
+    }
+
+    fn send(&mut self, frame: Outgoing) {
+        assert!(self.can_send());
+        self.0.borrow_mut().sending.push_back(frame);
+    }
+
+    fn reclaim(&mut self) -> Option<DmaBuf> {
+        self.0.borrow_mut().sent.pop_front()
+    }
+
+    fn flush(&mut self) {}
+
+    fn arm(&mut self, on_reclaim: bool) -> bool {
+        let mut card = self.0.borrow_mut();
+        card.armed = [true, on_reclaim];
+        card.arrived.is_empty() && (!on_reclaim || card.sent.is_empty())
+    }
+}
+
+/// It finishes every command at once.
+pub struct RamDrive {
+    media: Vec<u8>,
+    finished: VecDeque<Finished>,
+}
+
+impl Default for RamDrive {
+    fn default() -> Self {
+        Self { media: vec![0; DRIVE_BYTES], finished: VecDeque::new() }
+    }
+}
+
+impl DriveQueue for RamDrive {
+    fn depth(&self, _: QueueKind) -> u16 {
+        16
+    }
+
+    fn submit(
+        &mut self,
+        queue: QueueKind,
+        tag: Tag,
+        command: &Command,
+        mut buffer: Option<DmaBuf>,
+        len: u32,
+    ) {
+        let data = &mut buffer.as_deref_mut().unwrap_or_default()[..len as usize];
+        let range = command.lba() as usize * 512..command.lba() as usize * 512 + len as usize;
+        match (queue, command.opcode) {
+            (QueueKind::Admin, _) => data.fill(0),
+            (_, io::READ) => data.copy_from_slice(&self.media[range]),
+            _ => self.media[range].copy_from_slice(data),
+        }
+        self.finished.push_back(Finished { tag, status: Status::SUCCESS, buffer });
+    }
+
+    fn complete(&mut self) -> Option<Finished> {
+        self.finished.pop_front()
+    }
+
+    fn flush(&mut self) {}
+
+    fn arm(&mut self) -> bool {
+        self.finished.is_empty()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Recorder {
+    /// The cores that have been woken, a bit each.
+    pub woken: Rc<std::cell::Cell<u8>>,
+    pub events: Rc<RefCell<Vec<Event>>>,
+}
+
+impl Platform for Recorder {
+    type Crc = PortableCrc;
+
+    fn wake(&self, core: usize) {
+        self.woken.update(|cores| cores | 1 << core);
+    }
+
+    fn report(&self, event: &Event) {
+        self.events.borrow_mut().push(event.clone());
+    }
+}

@@ -1,0 +1,240 @@
+//! The per-core loop with its TCP stack, against a host on a simulated wire.
+
+mod devices;
+mod world;
+
+use gimbal_base::Span;
+use gimbal_kernel::{Event, drive_port};
+use gimbal_wire::fabrics::{self, ANY_CONTROLLER, Connect, ConnectData, Property};
+use gimbal_wire::tcp::{CommandCapsule, Framing, Initialize, ResponseCapsule, kind};
+use gimbal_wire::{Command, Sgl, io, register, text};
+use rand::{Rng, SeedableRng, rngs::SmallRng};
+use smoltcp::iface::SocketHandle;
+use smoltcp::socket::tcp::State;
+use std::{cell::RefCell, rc::Rc};
+use world::World;
+use zerocopy::{FromBytes, IntoBytes};
+
+const PLAIN: Framing = Framing { digests: 0, alignment: 0 };
+
+fn ask(world: &mut World, queue: SocketHandle, mut command: Command, data: &[u8], len: usize) {
+    command.set_sgl(
+        if data.is_empty() { Sgl::TRANSPORT } else { Sgl::IN_CAPSULE },
+        len.max(data.len()) as u32,
+    );
+    let capsule =
+        CommandCapsule { header: PLAIN.header(kind::COMMAND, 0, data.len() as u32), command };
+    world.send(queue, &[capsule.as_bytes(), data].concat());
+}
+
+fn answer(world: &mut World, queue: SocketHandle, len: usize) -> (u64, Vec<u8>) {
+    let data = if len == 0 { Vec::new() } else { world.receive(queue, 24 + len).split_off(24) };
+    let completion =
+        ResponseCapsule::read_from_bytes(&world.receive(queue, 24)).unwrap().completion;
+    assert!(completion.status().is_ok(), "{}", completion.status());
+    (completion.result, data)
+}
+
+fn run(
+    world: &mut World,
+    queue: SocketHandle,
+    command: Command,
+    data: &[u8],
+    len: usize,
+) -> (u64, Vec<u8>) {
+    ask(world, queue, command, data, len);
+    answer(world, queue, len)
+}
+
+/// The admin and IO queue of a new controller.
+fn connect(world: &mut World, drive: usize) -> [SocketHandle; 2] {
+    let mut cntlid = ANY_CONTROLLER;
+    [0, 1].map(|qid| {
+        let queue = world.dial(drive_port(drive));
+        let mut hello = Initialize::default();
+        hello.header = PLAIN.header(kind::IC_REQ, 0, 0);
+        world.send(queue, hello.as_bytes());
+        assert_eq!(world.receive(queue, 128)[0], kind::IC_RESP);
+        let mut data = ConnectData::default();
+        (data.cntlid, data.subnqn, data.hostnqn) =
+            (cntlid, world.subsystems[drive].to_field(), text::padded(b"nqn.host", 0));
+        cntlid = run(
+            world,
+            queue,
+            Connect { qid, sqsize: 31, ..Connect::default() }.command(),
+            data.as_bytes(),
+            0,
+        )
+        .0 as u16;
+        if qid == 0 {
+            let enable = Property { offset: register::offset::CC, wide: false, value: 0x46_0001 };
+            run(world, queue, enable.command(fabrics::PROPERTY_SET), &[], 0);
+        }
+        queue
+    })
+}
+
+/// Writes 128 KiB to each queue and reads it back several times over, all queues at once.
+fn exercise(world: &mut World, queues: &[SocketHandle], rng: &mut SmallRng) {
+    let data: Vec<Vec<u8>> =
+        queues.iter().map(|_| (0..128 << 10).map(|_| rng.random()).collect()).collect();
+    for (&queue, data) in queues.iter().zip(&data) {
+        for (at, part) in data.chunks(8192).enumerate() {
+            ask(world, queue, Command::blocks(io::WRITE, 1, 16 * at as u64, 16), part, 0);
+        }
+    }
+    for &queue in queues {
+        (0..16).for_each(|_| drop(answer(world, queue, 0)));
+        (0..4)
+            .for_each(|_| ask(world, queue, Command::blocks(io::READ, 1, 0, 256), &[], 128 << 10));
+    }
+    for (&queue, data) in queues.iter().zip(&data) {
+        assert!((0..4).all(|_| answer(world, queue, 128 << 10).1 == *data));
+    }
+}
+
+#[test]
+fn io_reaches_every_drive_whichever_core_its_frames_arrive_on() {
+    for (cores, queues, drives) in [(1, 1, 2), (4, 1, 3), (3, 3, 2), (3, 2, 3)] {
+        let mut world = World::new(cores, queues, drives);
+        let spare = world.spare();
+        let hosts: Vec<_> = (0..drives).map(|drive| connect(&mut world, drive)).collect();
+        let (start, io): (_, Vec<_>) = (world.now, hosts.iter().map(|[_, io]| *io).collect());
+        exercise(&mut world, &io, &mut SmallRng::seed_from_u64(1));
+        assert!(world.now - start < Span::from_millis(500), "something waited for the sweep");
+        hosts.iter().for_each(|&[admin, _]| world.socket(admin).close());
+        world.until(|world| io.iter().all(|&queue| !world.socket(queue).may_recv()));
+        world.until(|world| world.spare() == spare);
+    }
+}
+
+#[test]
+fn lost_and_damaged_frames_cost_time_but_no_data() {
+    for seed in 0..3 {
+        let (mut world, mut rng) = (World::new(2, 1, 2), SmallRng::seed_from_u64(seed));
+        let queues = [0, 1].map(|drive| connect(&mut world, drive)[1]);
+        let mut weather = SmallRng::from_rng(&mut rng);
+        world.weather = Box::new(move |_, frame| {
+            if weather.random_ratio(1, 100) {
+                let at = weather.random_range(14..frame.len());
+                frame[at] ^= 0x10;
+            }
+            !weather.random_ratio(1, 50)
+        });
+        exercise(&mut world, &queues, &mut rng);
+    }
+}
+
+#[test]
+fn a_lost_reply_is_sent_again_within_100_ms() {
+    let mut world = World::new(1, 1, 1);
+    let [_, queue] = connect(&mut world, 0);
+    world.wait(Span::from_millis(100));
+    let mut lost = false;
+    world.weather =
+        Box::new(move |_, frame| frame.len() < 512 || std::mem::replace(&mut lost, true));
+    let start = world.now;
+    run(&mut world, queue, Command::blocks(io::READ, 1, 0, 1), &[], 512);
+    assert!((45..100).contains(&(world.now - start).millis()), "{:?}", world.now - start);
+}
+
+#[test]
+fn idle_cores_sleep() {
+    let mut world = World::new(2, 1, 2);
+    connect(&mut world, 1);
+    world.wait(Span::from_secs(1));
+    let before = world.passes;
+    world.wait(Span::from_secs(2));
+    assert!(world.passes - before <= 12, "{} passes", world.passes - before);
+}
+
+#[test]
+fn a_burst_of_connections_is_taken_up_to_the_limit_and_reset_past_it() {
+    let mut world = World::new(1, 1, 1);
+    let sockets: Vec<_> = (0..world.connections + 3).map(|_| world.dial(4420)).collect();
+    let closed_port = world.dial(4421);
+    world.wait(Span::from_millis(1100));
+    let open = sockets
+        .iter()
+        .filter(|&&socket| world.socket(socket).state() == State::Established)
+        .count();
+    assert_eq!(open, world.connections);
+    assert_eq!(
+        [closed_port, sockets[sockets.len() - 1]].map(|socket| world.socket(socket).state()),
+        [State::Closed; 2]
+    );
+    assert!(world.platform.events.borrow().contains(&Event::PortFull(4420)));
+    sockets.iter().for_each(|&socket| world.socket(socket).abort());
+    world.wait(Span::from_millis(20));
+    connect(&mut world, 0);
+}
+
+#[test]
+fn a_broken_stream_gets_its_termination_request_and_then_a_close() {
+    let mut world = World::new(1, 1, 1);
+    let queue = world.dial(8009);
+    world.send(queue, b"GET / HTTP/1.1\r\n\r\n");
+    assert_eq!(world.receive(queue, 1000)[0], kind::C2H_TERM);
+    assert!(
+        world.platform.events.borrow().iter().any(|event| matches!(event, Event::Violation(..)))
+    );
+}
+
+#[test]
+fn metrics_are_served_again_and_again() {
+    let mut world = World::new(2, 1, 2);
+    for _ in 0..6 {
+        let scrape = world.dial(9100);
+        world.send(scrape, b"GET /metrics HTTP/1.1\r\nHost: box\r\n\r\n");
+        let page = String::from_utf8(world.receive(scrape, 1 << 20)).unwrap();
+        assert!(page.starts_with("HTTP/1.1 200") && page.contains("drive=\"1\""), "{page}");
+        world.socket(scrape).close();
+    }
+}
+
+#[test]
+fn mangled_frames_with_good_checksums_never_panic() {
+    use smoltcp::wire::{Ipv4Packet, TcpPacket};
+    let (mut world, mut rng) = (World::new(2, 1, 1), SmallRng::seed_from_u64(7));
+    for _ in 0..30 {
+        let seen = Rc::new(RefCell::new(Vec::new()));
+        let record = seen.clone();
+        world.weather = Box::new(move |to_host, frame| {
+            to_host || (record.borrow_mut().push(frame.clone()), true).1
+        });
+        let queues = connect(&mut world, 0);
+        ask(&mut world, queues[1], Command::blocks(io::READ, 1, 0, 256), &[], 128 << 10);
+        world.wait(Span::from_millis(2));
+        world.weather = Box::new(|_, _| true);
+        for _ in 0..300 {
+            let mut frame = seen.borrow()[rng.random_range(0..seen.borrow().len())].clone();
+            for _ in 0..rng.random_range(1..3) {
+                let at = rng.random_range(12..frame.len().min(60));
+                frame[at] = if rng.random() {
+                    rng.random()
+                } else {
+                    frame[at] ^ 1 << rng.random_range(0..8)
+                };
+            }
+            if let Ok(mut ip) = Ipv4Packet::new_checked(&mut frame[14..]) {
+                ip.fill_checksum();
+                let (from, to) = (ip.src_addr().into(), ip.dst_addr().into());
+                let _ = TcpPacket::new_checked(ip.payload_mut())
+                    .map(|mut tcp| tcp.fill_checksum(&from, &to));
+            }
+            frame.truncate(if rng.random_ratio(1, 20) {
+                rng.random_range(0..frame.len())
+            } else {
+                usize::MAX
+            });
+            world.wire.to_target.push_back(frame);
+            world.step();
+        }
+        queues.iter().for_each(|&queue| world.socket(queue).abort());
+        // Whatever the mangled frames opened is closed by its timeouts.
+        world.now += Span::from_secs(130);
+        world.wait(Span::from_millis(50));
+    }
+    let [_, queue] = connect(&mut world, 0);
+    exercise(&mut world, &[queue], &mut rng);
+}

@@ -1,0 +1,232 @@
+//! The cores, a wire and one host, in virtual time. A core runs only when it would on the real
+//! machine, so a lost wake-up shows as a hang.
+
+use crate::devices::{DRIVE_BYTES, Nic, RamDrive, Recorder};
+use gimbal_base::{Instant, Span};
+use gimbal_config::Config;
+use gimbal_drivers::{dma::Arena, drive::MAX_TRANSFER, nic::NicInfo};
+use gimbal_kernel::{Attached, Core, Layout, Parts, assemble};
+use gimbal_target::Export;
+use gimbal_wire::identify::{IdentifyController, IdentifyNamespace};
+use gimbal_wire::{Nqn, text};
+use smoltcp::iface::{self, Interface, SocketHandle, SocketSet};
+use smoltcp::phy::{self, DeviceCapabilities, Medium};
+use smoltcp::socket::tcp::{Socket, SocketBuffer};
+use smoltcp::wire::{EthernetAddress, IpAddress, IpCidr};
+use std::collections::VecDeque;
+
+const CONFIG: &str =
+    "allow_any_host = true\n[network]\naddress = \"192.0.2.1/24\"\n[metrics]\nport = 9100\n";
+const STEP: Span = Span::from_micros(50);
+
+/// The host's end of the wire.
+#[derive(Default)]
+pub struct Wire {
+    to_host: VecDeque<Vec<u8>>,
+    pub to_target: VecDeque<Vec<u8>>,
+}
+
+pub struct Frame(Vec<u8>);
+
+impl phy::RxToken for Frame {
+    fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
+        read(&self.0)
+    }
+}
+
+impl phy::TxToken for &mut Wire {
+    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
+        write(self.to_target.push_back_mut(vec![0; len]))
+    }
+}
+
+impl phy::Device for Wire {
+    type RxToken<'a> = Frame;
+    type TxToken<'a> = &'a mut Self;
+
+    fn receive(&mut self, _: smoltcp::time::Instant) -> Option<(Frame, &mut Self)> {
+        Some((Frame(self.to_host.pop_front()?), self))
+    }
+
+    fn transmit(&mut self, _: smoltcp::time::Instant) -> Option<&mut Self> {
+        Some(self)
+    }
+
+    fn capabilities(&self) -> DeviceCapabilities {
+        let mut capabilities = DeviceCapabilities::default();
+        (capabilities.medium, capabilities.max_transmission_unit) = (Medium::Ethernet, 1514);
+        capabilities
+    }
+}
+
+/// Decides a frame's fate, and may damage it. The flag is set if it goes to the host.
+pub type Weather = Box<dyn FnMut(bool, &mut Vec<u8>) -> bool>;
+
+pub struct World {
+    /// Each with the time until which it sleeps.
+    pub cores: Vec<(Core<Nic, RamDrive, Recorder>, Instant)>,
+    pub subsystems: Vec<Nqn>,
+    pub connections: usize,
+    pub platform: Recorder,
+    pub wire: Wire,
+    pub weather: Weather,
+    pub now: Instant,
+    /// How many passes all cores have made.
+    pub passes: u64,
+    nics: Vec<Nic>,
+    host: Interface,
+    sockets: SocketSet<'static>,
+    next_port: u16,
+}
+
+impl World {
+    /// Frames go round the `queues` with no regard for their port.
+    pub fn new(cores: usize, queues: usize, drives: usize) -> Self {
+        let attach = |number| {
+            let mut controller = IdentifyController::default();
+            controller.sn = text::padded(format!("S{number}").as_bytes(), b' ');
+            let mut namespace = IdentifyNamespace::default();
+            (namespace.nsze, namespace.ncap, namespace.lbaf[0].lbads) =
+                (DRIVE_BYTES as u64 / 512, 1, 9);
+            let mut export = Export::new(&controller, &Default::default(), MAX_TRANSFER);
+            export.add(1, &namespace).unwrap();
+            Attached { number, export, queue: RamDrive::default() }
+        };
+        let drives: Vec<_> = (0..drives).map(attach).collect();
+        let subsystems = drives.iter().map(|drive| drive.export.nqn.clone()).collect();
+        let (platform, nics): (Recorder, Vec<Nic>) =
+            (Recorder::default(), (0..queues).map(|_| Nic::default()).collect());
+        let parts = Parts {
+            config: Config::parse(CONFIG.as_bytes()).unwrap(),
+            layout: Layout::new(cores, drives.len()),
+            nic: NicInfo {
+                mac: [2; 6],
+                mtu: 1500,
+                checksums: false,
+                segments_up_to: None,
+                receives_up_to: 1514,
+                receive_slots: 32,
+            },
+            nic_queues: nics.clone(),
+            drives,
+            platform: platform.clone(),
+            seed: 1,
+            random: None,
+        };
+        let mut arena = Arena::default();
+        arena.add(vec![0; 64 << 20].leak());
+        let assembled = assemble(parts, &mut arena, |_| (), Instant::ZERO).unwrap();
+
+        let mut wire = Wire::default();
+        let config = iface::Config::new(EthernetAddress([6; 6]).into());
+        let mut host = Interface::new(config, &mut wire, smoltcp::time::Instant::ZERO);
+        host.update_ip_addrs(|addresses| {
+            addresses.push(IpCidr::new(IpAddress::v4(192, 0, 2, 2), 24)).unwrap()
+        });
+        let mut world = Self {
+            cores: assembled.cores.into_iter().map(|core| (core.start(), Instant::ZERO)).collect(),
+            subsystems,
+            connections: assembled.connections,
+            platform,
+            wire,
+            weather: Box::new(|_, _| true),
+            now: Instant::ZERO,
+            passes: 0,
+            nics,
+            host,
+            sockets: SocketSet::new(Vec::new()),
+            next_port: 30_000,
+        };
+        world.until(|world| !world.platform.events.borrow().is_empty());
+        world
+    }
+
+    pub fn step(&mut self) {
+        self.now += STEP;
+        // The host's clock runs fast too, so that its retransmissions come as soon as Linux's.
+        let host_time = smoltcp::time::Instant::from_micros((self.now.nanos() / 100) as i64);
+        self.host.poll(host_time, &mut self.wire, &mut self.sockets);
+        let nic = &self.nics[(self.now.nanos() / STEP.nanos() / 64) as usize % self.nics.len()];
+        while let Some(mut frame) = self.wire.to_target.pop_front() {
+            if (self.weather)(false, &mut frame) && !nic.0.borrow_mut().deliver(&frame) {
+                self.wire.to_target.push_front(frame);
+                break;
+            }
+        }
+        for (index, (core, asleep_until)) in self.cores.iter_mut().enumerate() {
+            let interrupt = self
+                .nics
+                .get(index)
+                .is_some_and(|nic| std::mem::take(&mut nic.0.borrow_mut().interrupt));
+            let woken =
+                self.platform.woken.replace(self.platform.woken.get() & !(1 << index)) >> index & 1
+                    != 0;
+            if interrupt || woken || self.now >= *asleep_until {
+                core.pass(self.now);
+                *asleep_until = core.rest().unwrap_or(self.now);
+                self.passes += 1;
+            }
+        }
+        for nic in &self.nics {
+            while let Some(mut frame) = nic.0.borrow_mut().collect() {
+                if (self.weather)(true, &mut frame) {
+                    self.wire.to_host.push_back(frame);
+                }
+            }
+        }
+    }
+
+    /// Runs until `done`, and returns how long that took.
+    pub fn until(&mut self, mut done: impl FnMut(&mut Self) -> bool) -> Span {
+        let start = self.now;
+        while !done(self) {
+            assert!(self.now - start < Span::from_secs(20), "it hangs");
+            self.step();
+        }
+        self.now - start
+    }
+
+    pub fn wait(&mut self, span: Span) {
+        let end = self.now + span;
+        self.until(|world| world.now >= end);
+    }
+
+    /// Starts a connection from the host.
+    pub fn dial(&mut self, port: u16) -> SocketHandle {
+        let mut socket =
+            Socket::new(SocketBuffer::new(vec![0; 65_535]), SocketBuffer::new(vec![0; 1 << 18]));
+        socket.set_nagle_enabled(false);
+        self.next_port += 1;
+        socket
+            .connect(self.host.context(), (IpAddress::v4(192, 0, 2, 1), port), self.next_port)
+            .unwrap();
+        self.sockets.add(socket)
+    }
+
+    pub fn socket(&mut self, handle: SocketHandle) -> &mut Socket<'static> {
+        self.sockets.get_mut(handle)
+    }
+
+    pub fn send(&mut self, handle: SocketHandle, mut bytes: &[u8]) {
+        self.until(|world| {
+            bytes = &bytes[world.socket(handle).send_slice(bytes).unwrap_or(0)..];
+            bytes.is_empty()
+        });
+    }
+
+    /// The next `len` bytes, or those before the end of the stream.
+    pub fn receive(&mut self, handle: SocketHandle, len: usize) -> Vec<u8> {
+        let (mut bytes, mut have) = (vec![0; len], 0);
+        self.until(|world| {
+            world.socket(handle).recv_slice(&mut bytes[have..]).map(|got| have += got).is_err()
+                || have == len
+        });
+        bytes.truncate(have);
+        bytes
+    }
+
+    /// What is free on every core.
+    pub fn spare(&self) -> Vec<[usize; 3]> {
+        self.cores.iter().map(|(core, _)| core.spare()).collect()
+    }
+}
