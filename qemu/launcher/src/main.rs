@@ -1,5 +1,6 @@
 //! `gimbal-qemu`: checks what can be checked, boots the image, and shows its console.
 
+mod admin;
 mod options;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -8,6 +9,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::process::ExitCode;
 use std::{env, fs};
 
+use admin::Admin;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
 use gimbal_config::{Address, Config};
@@ -34,7 +36,7 @@ fn main() -> ExitCode {
 }
 
 fn launch(options: Options) -> Result<()> {
-    let config = read_config(&options)?;
+    let (mut config, metrics_port) = read_config(&options)?.unzip();
     let image = match &options.image {
         Some(image) => image.clone(),
         None => env::current_exe()?.with_file_name("Image"),
@@ -49,7 +51,13 @@ fn launch(options: Options) -> Result<()> {
     }
     let files = open_drives(&options)?;
     let mut drives: Vec<_> = files.iter().map(DriveFile::drive).collect();
-    let network = network(&options, &drives)?;
+    let network = network(&options, &drives, metrics_port.flatten())?;
+    let mut manage = None;
+    if config.is_none() && !options.built_in_config {
+        let admin = Admin::open(&options.dir)?;
+        config = Some(format!("{DEFAULT_CONFIG}{}", admin.table()).into());
+        manage = Some(format!("{} {} status", options.gimbalctl, admin.options()?));
+    }
     let condition = if options.flash_clean { Condition::Clean } else { Condition::Fragmented };
     for (drive, file) in drives.iter_mut().zip(&files) {
         (drive.block_size, drive.iops_limit) = (options.block_size, options.drive_iops);
@@ -68,16 +76,17 @@ fn launch(options: Options) -> Result<()> {
         extra_args: options.extra_args,
         ..Machine::new(image)
     };
-    supervise(&machine, symbols)
+    supervise(&machine, symbols, manage)
 }
 
-/// The checked text of the configuration, unless the image is to use its own.
-fn read_config(options: &Options) -> Result<Option<Vec<u8>>> {
+/// The checked text of the user's configuration, and its port for metrics.
+fn read_config(options: &Options) -> Result<Option<(Vec<u8>, Option<u16>)>> {
     let Some(path) = &options.config else {
-        return Ok((!options.built_in_config).then(|| DEFAULT_CONFIG.into()));
+        return Ok(None);
     };
     let text = fs::read(path).with_context(|| format!("cannot read {path:?}"))?;
-    let network = Config::parse(&text).map_err(|error| anyhow!("{path:?}: {error}"))?.network;
+    let Config { network, metrics_port, .. } =
+        Config::parse(&text).map_err(|error| anyhow!("{path:?}: {error}"))?;
     if options.tap.is_none() {
         let expected = Network::USER_ADDRESS;
         ensure!(
@@ -91,7 +100,7 @@ fn read_config(options: &Options) -> Result<Option<Vec<u8>>> {
             );
         }
     }
-    Ok(Some(text))
+    Ok(Some((text, metrics_port)))
 }
 
 fn open_drives(options: &Options) -> Result<Vec<DriveFile>> {
@@ -106,7 +115,7 @@ fn open_drives(options: &Options) -> Result<Vec<DriveFile>> {
     (0..options.drives).map(open).collect()
 }
 
-fn network(options: &Options, drives: &[Drive]) -> Result<Network> {
+fn network(options: &Options, drives: &[Drive], metrics_port: Option<u16>) -> Result<Network> {
     if let Some(name) = options.tap.clone() {
         // Following the first drive, the address is this box's own and outlasts a restart.
         let mut hasher = DefaultHasher::new();
@@ -114,7 +123,7 @@ fn network(options: &Options, drives: &[Drive]) -> Result<Network> {
         let [a, b, c, d, e, ..] = hasher.finish().to_le_bytes();
         return Ok(Network::Tap { name, queues: options.queues, mac: [0x02, a, b, c, d, e] });
     }
-    let forward = ports(options.drives);
+    let forward: Vec<_> = ports(options.drives).into_iter().chain(metrics_port).collect();
     for &port in &forward {
         TcpListener::bind((Ipv4Addr::LOCALHOST, port)).with_context(|| {
             format!("cannot listen on 127.0.0.1:{port} (`ss -ltnp` shows who does)")
@@ -124,7 +133,7 @@ fn network(options: &Options, drives: &[Drive]) -> Result<Network> {
 }
 
 /// Shows the console until the machine powers off. Only a self-test does that in good health.
-fn supervise(machine: &Machine, symbols: Symbols) -> Result<()> {
+fn supervise(machine: &Machine, symbols: Symbols, manage: Option<String>) -> Result<()> {
     let mut qemu = machine.start()?;
     let mut out = io::stdout();
     let mut passed = false;
@@ -137,6 +146,9 @@ fn supervise(machine: &Machine, symbols: Symbols) -> Result<()> {
             writeln!(out, "\nConnect from Linux with:\n")?;
             writeln!(out, "    sudo modprobe nvme-tcp")?;
             writeln!(out, "    sudo nvme connect-all -t tcp -a {address} -s {DISCOVERY_PORT}")?;
+            if let Some(line) = &manage {
+                writeln!(out, "\nManage it with:\n\n    {line}")?;
+            }
             writeln!(out, "\nPress Ctrl-C to stop.\n")?;
         }
         passed |= line == Line::Text("gimbal: self-test passed".into());

@@ -17,7 +17,7 @@ pub struct Options {
     /// The image, with its gimbal.elf beside it [default: Image, beside this program]
     #[arg(long, value_name = "FILE")]
     pub image: Option<PathBuf>,
-    /// The configuration [default: admit any host that reaches 127.0.0.1]
+    /// The configuration [default: admit any host that reaches 127.0.0.1, and have an admin]
     #[arg(long, value_name = "FILE", group = "configuration")]
     pub config: Option<PathBuf>,
     /// Use the configuration that is built into the image
@@ -68,6 +68,9 @@ pub struct Options {
     /// Boot nothing: show and decode a board's console from this serial port, or from a capture
     #[arg(long, value_name = "PORT")]
     pub serial: Option<PathBuf>,
+    /// How the line that is printed for management starts
+    #[arg(long, hide = true, default_value = "gimbalctl")]
+    pub gimbalctl: String,
     /// Further arguments for QEMU
     #[arg(last = true, value_name = "QEMU_ARGS")]
     pub extra_args: Vec<OsString>,

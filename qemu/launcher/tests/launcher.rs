@@ -85,6 +85,26 @@ fn drives_persist_and_no_signal_leaves_a_process() {
 }
 
 #[test]
+fn the_admin_secret_is_private_and_lasts() {
+    isolated(|_| {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("my drives/admin.secret");
+        let [first, second] = [(); 2].map(|()| {
+            let args = ["--cores=1", "--drives=1", "--dir=my drives"];
+            let mut launcher = Launcher::start(folder.path(), &args);
+            let printed = launcher.output.until("my drives/admin.secret' status");
+            assert!(!printed.contains("DHHC-1"));
+            launcher.stop(Signal::TERM);
+            fs::read_to_string(&path).unwrap()
+        });
+        assert!(first.starts_with("DHHC-1:") && first == second);
+        assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o600);
+        fs::write(&path, "\"\nallow_any_host = false").unwrap();
+        assert_refused(folder.path(), &["--dir=my drives"], "delete it for a new secret");
+    });
+}
+
+#[test]
 fn flags_shape_the_drives() {
     isolated(|_| {
         let folder = tempfile::tempdir().unwrap();
