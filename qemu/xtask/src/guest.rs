@@ -77,17 +77,19 @@ pub(crate) fn cache_folder() -> Result<PathBuf> {
     Ok(base.context("set HOME or XDG_CACHE_HOME")?.join("gimbal"))
 }
 
+/// Unpacks into `folder` the packages that `options` give mmdebstrap, and all that they need.
+pub(crate) fn unpack(options: &[&str], folder: &Path) -> Result<()> {
+    let mode = if is_root()? { "--mode=root" } else { "--mode=chrootless" };
+    tool("mmdebstrap").args([mode, "--variant=extract"]).args(options).arg(SUITE).arg(folder).run()
+}
+
 /// Returns a folder under `work` that holds the kernel and the initramfs.
 fn build(work: &Path) -> Result<PathBuf> {
     let [debian, root, out] = ["debian", "root", "out"].map(|name| work.join(name));
     for folder in [&debian, &root, &out] {
         fs::create_dir_all(folder)?;
     }
-    tool("mmdebstrap")
-        .arg(if is_root()? { "--mode=root" } else { "--mode=chrootless" })
-        .args(["--variant=extract", "--architectures=arm64", "--include", PACKAGES, SUITE])
-        .arg(&debian)
-        .run()?;
+    unpack(&["--architectures=arm64", "--include", PACKAGES], &debian)?;
     let kernels = fs::read_dir(debian.join("usr/lib/modules"))?.next();
     let version = kernels.context("Debian gave no kernel")??.file_name().display().to_string();
     fs::copy(debian.join(format!("boot/vmlinuz-{version}")), out.join("kernel"))?;

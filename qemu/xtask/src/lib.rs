@@ -3,8 +3,10 @@
 
 pub mod boards;
 pub mod command;
+pub mod demo;
 pub mod dist;
 mod fit;
 pub mod guest;
 pub mod image;
 pub mod packages;
+pub mod promtool;

@@ -22,6 +22,12 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
+    /// Show a noisy neighbour with the scheduler off, and then on
+    Demo {
+        /// Install missing Debian packages without asking
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Write the image to target/gimbal/Image, or into the folder in GIMBAL_OUT
     Image {
         /// Check this configuration and build it in
@@ -47,6 +53,13 @@ enum Task {
     },
     /// Check formatting, and run clippy for this machine and for bare metal
     Lint,
+    /// Measure or profile the image under QEMU, beside Linux nvmet
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// Options for gimbal-bench
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
     /// Evaluate the scheduler in the simulator
     #[command(disable_help_flag = true)]
     Eval {
@@ -59,6 +72,10 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Run { args } => run(args),
+        Task::Demo { yes } => {
+            packages::ensure(&[packages::QEMU], yes)?;
+            xtask::demo::run(&image::build(&output_folder()?.join("run"), None)?)
+        }
         Task::Image { config } => {
             println!("{}", image::build(&output_folder()?, config.as_deref())?.display());
             Ok(())
@@ -71,6 +88,9 @@ fn main() -> Result<()> {
         }
         Task::Test { filter, yes } => test(filter, yes),
         Task::Lint => lint(),
+        Task::Bench { args } => {
+            exec(cargo(["run", "--release", "--package=gimbal-bench", "--"]).args(args))
+        }
         Task::Eval { args } => {
             exec(cargo(["run", "--release", "--package=gimbal-eval", "--"]).args(args))
         }
@@ -92,6 +112,7 @@ fn run(mut args: Vec<OsString>) -> Result<()> {
         // In a folder of its own, to spare an image that has a configuration built in.
         launcher.arg("--image").arg(image::build(&output_folder()?.join("run"), None)?);
         launcher.arg("--dir").arg(workspace_root()?.join("gimbal-drives"));
+        launcher.arg("--gimbalctl=cargo run --quiet --release --bin gimbalctl --");
     }
     exec(launcher.args(args))
 }
@@ -103,6 +124,7 @@ fn test(filter: Option<String>, yes: bool) -> Result<()> {
     )?;
     // The suites would build these too, but without showing progress.
     guest::ensure()?;
+    xtask::promtool::ensure()?;
     image::compile()?;
     exec(cargo(["test", "--workspace", "--no-fail-fast", "--"]).args(filter))
 }
