@@ -2,6 +2,7 @@
 
 use gimbal_base::{Instant, Span};
 
+use super::markup::Markup;
 use super::period::{Period, Tally};
 use super::prices::{Prices, SIZES, Shape};
 use super::share::{FRACTION, MOST_DEBT};
@@ -33,6 +34,8 @@ pub struct Activity {
     pub held_back: bool,
     /// Whether a tenant was left short of its share.
     pub pinched: bool,
+    /// Whether such a tenant was deep enough that a somewhat narrower window would cure that.
+    pub squeezed: bool,
     /// The most demanding company that a tenant arrived in.
     pub company: Company,
 }
@@ -60,6 +63,7 @@ pub struct Terms {
 pub struct Learner {
     pub prices: Prices,
     survey: Survey,
+    markup: Markup,
     window: Window,
     setting: Setting,
     company_until: [Instant; 2],
@@ -79,6 +83,7 @@ impl Learner {
         Self {
             prices: Prices::new(),
             survey: Survey::default(),
+            markup: Markup::default(),
             bank: window.limit(setting) << FRACTION,
             window,
             setting,
@@ -113,8 +118,13 @@ impl Learner {
         now: Instant,
     ) {
         self.congestion = self.window.congestion(&period, self.setting);
-        if self.window.observe(&period, activity.held_back, self.setting) {
+        if self.window.observe(&period, activity, self.setting) {
             self.survey.doubt();
+        }
+        if self.setting.phase == Phase::Resting
+            && let Some(factor) = self.markup.observe(&period)
+        {
+            self.prices.mark_up(factor);
         }
         let demand = Demand {
             kinds: activity.kinds,

@@ -82,11 +82,10 @@ impl Meter {
             let size = Size::at(index);
             let quote = prices.quote(size);
             let (pages, work) = (ios * u64::from(size.pages()), ios * u64::from(quote.price));
-            let tally = Tally { ios, pages, work, latency };
+            let unloaded = ios.saturating_mul(fastest).min(latency);
+            let tally = Tally { ios, pages, work, latency, unloaded };
             period.shapes[quote.shape.index()].add(&tally, 1);
             period.total.add(&tally, 1);
-            period.unloaded =
-                period.unloaded.saturating_add(ios.saturating_mul(fastest).min(latency));
             period.fastest = period.fastest.min(Span::from_nanos(fastest));
             period.dearest = period.dearest.max(quote.price);
         }

@@ -6,6 +6,7 @@
 //! its share as soon as it asks. One that runs into the bound is modest, and goes first.
 
 mod learner;
+mod markup;
 mod meter;
 mod period;
 mod prices;
@@ -51,11 +52,15 @@ impl Adaptive {
         let (lead, bank) = (ingress.rounds.until(tenant.served), self.terms.bank);
         if lead < -bank.cast_signed() || lead > MOST_DEBT {
             // One that was away returns with little, or it would have the drive to itself.
-            let deficit = if lead.unsigned_abs() > 2 * bank { bank / 4 } else { bank };
+            let away = lead.unsigned_abs() > 2 * bank;
+            let deficit = if away { bank / 4 } else { bank };
             tenant.served = ingress.rounds.clock.wrapping_sub(deficit);
             // Behind a survey's wide window even heavy tenants fall behind.
             tenant.share.modest |= now >= self.terms.survey_until || tenant.outstanding == 1;
             self.activity.pinched = true;
+            let depth = if away { 0 } else { tenant.outstanding };
+            let work = u64::from(depth) * u64::from(tenant.share.price);
+            self.activity.squeezed |= depth > 1 && 4 * work >= self.terms.limit;
         }
         let company = if tenant.share.sensitive { Company::Sensitive } else { Company::Ordinary };
         if company > self.activity.company && ingress.busy > 1 {

@@ -17,6 +17,8 @@ pub struct Tally {
     pub work: u64,
     /// The sum of their latencies, in nanoseconds.
     pub latency: u64,
+    /// What that sum would have been on an unloaded drive.
+    pub unloaded: u64,
 }
 
 impl Tally {
@@ -25,6 +27,7 @@ impl Tally {
         add(&mut self.pages, other.pages, weight);
         add(&mut self.work, other.work, weight);
         add(&mut self.latency, other.latency, weight);
+        add(&mut self.unloaded, other.unloaded, weight);
     }
 
     pub fn sum(tallies: &[Self]) -> Self {
@@ -46,8 +49,6 @@ pub struct Period {
     pub length: Span,
     /// The part of it in which the drive had nothing to do.
     pub idle: Span,
-    /// What the latencies would have added up to on an unloaded drive.
-    pub unloaded: u64,
     /// The lowest latency ever of any of these sizes.
     pub fastest: Span,
     /// The highest price of any of the IOs.
@@ -62,7 +63,6 @@ impl Period {
         self.total.add(&other.total, weight);
         self.length = self.length + times(other.length);
         self.idle = self.idle + times(other.idle);
-        add(&mut self.unloaded, other.unloaded, weight);
     }
 
     /// The part of the work that was writing.
@@ -78,7 +78,7 @@ impl Period {
 
     /// The mean latency that these IOs would have had on an unloaded drive.
     pub fn unloaded_latency(&self) -> f32 {
-        self.unloaded as f32 / self.total.ios.max(1) as f32
+        self.total.unloaded as f32 / self.total.ios.max(1) as f32
     }
 
     /// The share of the drive's capacity that was surely in use. Only a busy drive makes IOs queue,
@@ -86,7 +86,7 @@ impl Period {
     pub fn fullness(&self) -> f32 {
         let length = self.length.nanos().max(1) as f32;
         let latency = self.total.latency.max(1) as f32;
-        let queueing = 2.0 * (1.0 - self.unloaded as f32 / latency);
+        let queueing = 2.0 * (1.0 - self.total.unloaded as f32 / latency);
         // One IO at a time cannot queue behind another: its latency varies for other reasons.
         let overlap = latency / length - 1.0;
         queueing.min(overlap).min(1.0 - self.idle.nanos() as f32 / length).max(0.0)

@@ -16,6 +16,7 @@ pub const SHAPES: usize = 2 * SIZES;
 const PAGE_NANOS: f32 = 10_000.0;
 const COMMAND_PAGES: f32 = 1.0;
 const WRITE_COST: f32 = 3.0;
+const MOST_MARKUP: f32 = 32.0;
 /// The range of a price.
 const CHEAPEST: f32 = 64.0;
 pub const DEAREST: u32 = 250_000_000;
@@ -62,6 +63,8 @@ pub struct Prices {
     /// By size: all that the data path looks at.
     table: [Quote; Size::COUNT],
     points: [Option<Point>; SHAPES],
+    /// The factor on the measured prices of writes.
+    markup: f32,
 }
 
 impl Prices {
@@ -71,7 +74,7 @@ impl Prices {
             let first = if size.writes() { SIZES as u8 } else { 0 };
             Quote { price: 0, shape: Shape(first + size.pages().next_power_of_two().ilog2() as u8) }
         });
-        let mut prices = Self { table, points: [None; _] };
+        let mut prices = Self { table, points: [None; _], markup: 1.0 };
         prices.tabulate();
         prices
     }
@@ -83,6 +86,20 @@ impl Prices {
 
     /// The price of a read or write of any size.
     pub fn of(&self, writes: bool, pages: f32) -> f32 {
+        let markup = if writes { self.markup } else { 1.0 };
+        (self.measured(writes, pages) * markup).min(DEAREST as f32)
+    }
+
+    /// Multiplies the markup on writes.
+    pub fn mark_up(&mut self, factor: f32) {
+        let markup = (self.markup * factor).clamp(1.0, MOST_MARKUP);
+        if core::mem::replace(&mut self.markup, markup) != markup {
+            self.tabulate();
+        }
+    }
+
+    /// Its price without the markup: between measured sizes, or else by the guesses.
+    fn measured(&self, writes: bool, pages: f32) -> f32 {
         let guess = |pages| COMMAND_PAGES + pages;
         let cost = if writes { WRITE_COST } else { 1.0 };
         let across = if writes { WRITE_COST } else { 1.0 / WRITE_COST };
@@ -109,12 +126,31 @@ impl Prices {
     /// The price of the mean IO of a tally.
     fn of_mean(&self, shape: Shape, tally: &Tally) -> Point {
         let pages = tally.pages as f32 / tally.ios as f32;
-        Point { pages, nanos: self.of(shape.writes(), pages) }
+        Point { pages, nanos: self.measured(shape.writes(), pages) }
     }
 
     /// Fits prices to periods, in each of which the drive served mostly one kind of tenant.
     pub fn learn<'a>(&mut self, periods: impl Iterator<Item = &'a Period>) {
         periods.for_each(|period| self.fit(period));
+        self.tabulate();
+    }
+
+    /// Fits prices to a period in which the write buffer may still have been filling, which makes
+    /// writes look cheap, or draining, which makes reads look dear.
+    pub fn learn_warily(&mut self, subject: Shape, period: &Period) {
+        let tally = &period.shapes[subject.index()];
+        let pages = tally.pages as f32 / tally.ios.max(1) as f32;
+        let (before, write) = (self.of(subject.writes(), pages), self.measured(true, pages));
+        let mut points = self.points;
+        self.fit(period);
+        // Such a period says nothing that can be trusted of the other shapes in it.
+        points[subject.index()] = self.points[subject.index()];
+        self.points = points;
+        if subject.writes() && self.markup > 1.0 {
+            self.markup = (before / self.measured(true, pages)).clamp(1.0, MOST_MARKUP);
+        } else if let (false, Some(read)) = (subject.writes(), &mut self.points[subject.index()]) {
+            read.nanos = read.nanos.min(write.max(before));
+        }
         self.tabulate();
     }
 

@@ -17,6 +17,8 @@ const LONGEST_SETTLING: Span = Span::from_millis(400);
 /// longer, because garbage collection comes in waves.
 const READS: (u64, u64) = (1000, 8);
 const MEASURING: (Span, Span) = (Span::from_millis(24), Span::from_millis(250));
+/// Such a wave can also spoil a short measurement of reads, which is therefore the best of several.
+const RETAKES: u32 = 3;
 /// A kind of tenant is present for this long after it was last served.
 const PRESENCE: Span = Span::from_millis(200);
 /// A measurement is repeated after this many times as long as it took: at the soonest, and anyway.
@@ -66,9 +68,14 @@ struct Trial {
     written: u64,
     /// Whether it waits for the write buffer to empty.
     draining: bool,
+    /// Whether the buffer's time ran out before it was surely full or empty.
+    hurried: bool,
     /// When measuring begins and ends, once it has settled.
     span: Option<(Instant, Instant)>,
     measured: Period,
+    /// The best of the earlier takes, and how many more there are to be.
+    best: Period,
+    retakes: u32,
 }
 
 /// What is known of one kind of tenant.
@@ -139,9 +146,12 @@ impl Survey {
             staged: !demand.alone,
             began: now,
             written: 0,
+            hurried: false,
             draining: !subject.writes() && self.is_draining(prices, now),
             span: None,
             measured: Period::default(),
+            best: Period::default(),
+            retakes: if subject.writes() || self.wrote_at.is_none() { 0 } else { RETAKES },
         });
         confirmed
     }
@@ -159,7 +169,8 @@ impl Survey {
 
     /// Ends the trial, and tells whether it found the drive full.
     fn conclude(&mut self, finished: bool, prices: &mut Prices, now: Instant) -> bool {
-        let Some(Trial { subject, staged, began, measured, .. }) = self.trial.take() else {
+        let Some(Trial { subject, staged, began, hurried, best: measured, .. }) = self.trial.take()
+        else {
             return false;
         };
         let took = (now - began).min(LONGEST_SETTLING + MEASURING.1).nanos();
@@ -173,7 +184,13 @@ impl Survey {
             finding.rested_at = now + rest(REST.0);
             finding.stale_at = now + rest(if full { REST.1 } else { REST.0 });
         }
-        if finished {
+        if finished && hurried {
+            finding.measured = None;
+            prices.learn_warily(subject, &measured);
+        } else if finished {
+            if full && subject.writes() {
+                prices.mark_up(0.0);
+            }
             finding.measured = Some(measured);
             self.fit(subject, staged, prices, now);
         }
@@ -202,7 +219,17 @@ impl Trial {
         let middle = Instant::from_nanos(now.nanos() - period.length.nanos() / 2);
         let weight = 1 + (middle - from).min(to - middle).nanos() * 64 / (to - from).nanos().max(1);
         self.measured.add(period, weight);
-        now >= to
+        if now < to {
+            return false;
+        }
+        let take = core::mem::take(&mut self.measured);
+        if take.pace() >= self.best.pace() {
+            self.best = take;
+        }
+        let again = self.retakes > 0 && (to - from).nanos() * 4 <= MEASURING.1.nanos();
+        self.retakes = self.retakes.saturating_sub(1);
+        self.span = Some((now, now + (to - from)));
+        !again
     }
 
     /// Waits for the write buffer to be full, for writes, or empty, for reads.
@@ -210,7 +237,7 @@ impl Trial {
         let in_time = now - self.began < LONGEST_SETTLING;
         if self.draining {
             // The period after this one lets the wide window fill.
-            self.draining = draining && in_time;
+            (self.draining, self.hurried) = (draining && in_time, draining);
             return;
         }
         self.written += Tally::sum(&period.shapes[SIZES..]).pages;
@@ -222,6 +249,7 @@ impl Trial {
             (true, Span::from_nanos(by_count.max(by_latency)).clamp(MEASURING.0, MEASURING.1))
         };
         if steady || !in_time {
+            self.hurried |= !steady;
             self.span = Some((now, now + length));
         }
     }

@@ -7,7 +7,7 @@
 
 use gimbal_base::Span;
 
-use super::{period::Period, survey::Phase};
+use super::{learner::Activity, period::Period, survey::Phase};
 use crate::Congestion;
 
 /// The window of a lone tenant, which only a newcomer's first IO has to wait for.
@@ -30,6 +30,9 @@ const INTERFERENCE: f32 = 0.1;
 const RESPONSE: f32 = 60e6;
 /// The most shortfall or excess that counts, so that a stall does not throw the window open.
 const MOST_ERROR: f32 = 0.25;
+/// How far a squeezed tenant can narrow the window, and the error at which it then widens again.
+const LEAST_WIDENING: f32 = 0.25;
+const RECOVERY: f32 = 0.004;
 /// The times over which the pace is averaged: for control, and the two whose difference is drift.
 const HORIZONS: [f32; 3] = [64e6, 500e6, 8e9];
 const DRIFT: f32 = 1.25;
@@ -78,7 +81,7 @@ impl Window {
     pub fn new() -> Self {
         Self {
             capacity: 0.05,
-            unloaded: WIDEST / 2.0,
+            unloaded: WIDEST / 10.0,
             fastest: ALONE,
             widening: 1.0,
             paces: [0.0; 3],
@@ -99,7 +102,9 @@ impl Window {
     }
 
     fn widest(&self) -> f32 {
-        WIDEST.max(2.0 * self.fastest.min(self.unloaded))
+        // A size that has only ever been seen under load has too high an unloaded latency.
+        let unloaded = self.unloaded.min(8.0 * self.fastest);
+        (1.25 * ORDINARY * unloaded).clamp(WIDEST, 2.0 * ALONE)
     }
 
     /// How a period's latency compares with the threshold.
@@ -117,7 +122,7 @@ impl Window {
     }
 
     /// Takes in a period, and tells whether the drive or the mix has changed since prices were set.
-    pub fn observe(&mut self, period: &Period, held_back: bool, setting: Setting) -> bool {
+    pub fn observe(&mut self, period: &Period, activity: Activity, setting: Setting) -> bool {
         let Setting { company, phase, pinched } = setting;
         let length = period.length.min(Span::from_millis(100)).nanos() as f32;
         let (pace, fullness) = (period.pace(), period.fullness());
@@ -132,10 +137,12 @@ impl Window {
         let floor = if wide { 0.0 } else { self.capacity.min(1.0) };
         let capacity = self.capacity.min(pace / fullness).max(pace).max(floor);
         let far = capacity > self.capacity * 4.0 || capacity * 8.0 < self.capacity;
-        let weight = if far { 0.5 } else { self::weight(length, HORIZONS[0]) };
+        // A pace above 1 may be no more than a lull between waves of garbage collection.
+        let horizon = HORIZONS[usize::from(!wide && self.capacity >= 1.0)];
+        let weight = if far { 0.5 } else { self::weight(length, horizon) };
         self.capacity = (self.capacity + (capacity - self.capacity) * weight).clamp(1e-6, 1e6);
 
-        if phase != Phase::Resting || !(held_back || slow && period.is_full()) {
+        if phase != Phase::Resting || !(activity.held_back || slow && period.is_full()) {
             return false;
         }
         self.age += length;
@@ -148,11 +155,22 @@ impl Window {
             let expected = 1.0 - INTERFERENCE * 2.0 * writes.min(1.0 - writes);
             let error = if pinched { AIM_WHEN_PINCHED } else { AIM } * expected
                 - pace / self.capacity.min(1.0);
-            let factor = 1.0 + error.clamp(-MOST_ERROR, MOST_ERROR) * length / RESPONSE;
-            let most = self.widest() / (company.narrowest() * self.unloaded);
-            self.widening = (self.widening * factor).min(most * 1.01).max(1.0);
+            self.steer(error, activity.squeezed, length / RESPONSE, company);
         }
         lately > usually * DRIFT || usually > lately * DRIFT
+    }
+
+    /// Widens the window while the drive falls short of the aim by `error`. Otherwise it returns to
+    /// its usual width, or goes below that for a tenant that it squeezes.
+    fn steer(&mut self, error: f32, squeezed: bool, time: f32, company: Company) {
+        let most = (self.widest() / (company.narrowest() * self.unloaded) * 1.01).max(1.0);
+        let (push, least, most) = match error {
+            0.0.. => (error.min(MOST_ERROR), LEAST_WIDENING, most),
+            _ if squeezed => (-MOST_ERROR, LEAST_WIDENING, most),
+            _ if self.widening < 1.0 => (RECOVERY, LEAST_WIDENING, 1.0),
+            _ => (error.max(-MOST_ERROR), 1.0, most),
+        };
+        self.widening = (self.widening * (1.0 + push * time)).clamp(least, most);
     }
 
     /// Starts again from prices that a full drive has just confirmed.
