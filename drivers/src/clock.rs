@@ -20,6 +20,11 @@ pub trait Clock {
             core::hint::spin_loop();
         }
     }
+
+    /// Spins until `span` has passed.
+    fn pause(&self, span: Span) {
+        self.wait(span, || None::<()>);
+    }
 }
 
 impl<F: Fn() -> Instant> Clock for F {

@@ -7,9 +7,11 @@
 
 extern crate alloc;
 
+pub mod bnxt;
 pub mod clock;
 pub mod dma;
 pub mod drive;
+pub mod iproc;
 pub mod mmio;
 pub mod nic;
 pub mod nvme;

@@ -1,11 +1,34 @@
 //! What the per-core loop needs of a network card.
 
 use crate::dma::DmaBuf;
+use crate::pci::MsiMessage;
+use crate::steering::Route;
+
+pub(crate) const DEFAULT_MTU: u16 = 1500;
+/// The smallest that IPv4 allows.
+pub(crate) const MIN_MTU: u16 = 68;
 
 /// Where the Ethernet frame starts in every NIC buffer. The bytes before it are the driver's.
 /// Behind option-less IPv4 and TCP headers, the payload then starts on a cache line.
 /// A buffer starts on a multiple of 8 and is at least 128 bytes long.
 pub const HEADROOM: usize = 74;
+
+/// What the caller would like of a card. The default is one polled queue pair.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options<'a> {
+    /// The most queue pairs to use. There is always one.
+    pub pairs: u16,
+    /// One message for each pair. Unless the card gets no vector at all, pairs without one go unused.
+    pub interrupts: &'a [MsiMessage],
+    /// Where frames should arrive. All others arrive on queue 0.
+    pub routes: &'a [Route],
+    /// Take coalesced frames if the card can. Each receive buffer then needs over 64 KiB.
+    pub large_receives: bool,
+    /// The link's MTU, capped by the card's. The default is the card's, or else 1,500.
+    pub mtu: Option<u16>,
+    /// The address to use if the card has none.
+    pub spare_mac: Option<[u8; 6]>,
+}
 
 /// What a card is and does. The same for all of its queues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,4 +107,11 @@ pub trait NicQueue {
     /// Asks for an interrupt on the next arrival and, if `on_reclaim`, when a frame has left.
     /// Returns false if that has happened already, so that the core must not sleep.
     fn arm(&mut self, on_reclaim: bool) -> bool;
+
+    /// Whether the link is up, if the card has reported a change since the last call. It looks only
+    /// at what [`Self::receive`] and [`Self::reclaim`] have come across.
+    #[inline]
+    fn link_change(&mut self) -> Option<bool> {
+        None
+    }
 }

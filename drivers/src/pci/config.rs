@@ -1,6 +1,7 @@
 //! Configuration space: how it is reached, and what is where.
 
 use crate::mmio::Registers;
+use alloc::boxed::Box;
 use core::fmt;
 use core::ops::RangeInclusive;
 
@@ -35,6 +36,16 @@ pub trait ConfigSpace {
     fn read(&mut self, function: Address, offset: u16) -> u32;
     /// Writes a word.
     fn write(&mut self, function: Address, offset: u16, value: u32);
+}
+
+impl<T: ConfigSpace + ?Sized> ConfigSpace for Box<T> {
+    fn read(&mut self, function: Address, offset: u16) -> u32 {
+        T::read(self, function, offset)
+    }
+
+    fn write(&mut self, function: Address, offset: u16, value: u32) {
+        T::write(self, function, offset, value);
+    }
 }
 
 /// Configuration space mapped flat into memory, 4 KiB a function.

@@ -9,7 +9,8 @@ mod rng;
 mod transport;
 
 use crate::dma::OutOfMemory;
-pub use net::{Net, Options, is_net};
+pub use crate::nic::Options;
+pub use net::{Net, is_net};
 pub use queue::NetQueue;
 pub use rng::{is_rng, read_seed};
 

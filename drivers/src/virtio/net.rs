@@ -7,16 +7,13 @@ use super::{Error, NetQueue};
 use crate::clock::Clock;
 use crate::dma::Arena;
 use crate::mmio::Registers;
-use crate::nic::NicInfo;
-use crate::pci::{ConfigSpace, Function, MsiMessage};
+use crate::nic::{DEFAULT_MTU, MIN_MTU, NicInfo, Options};
+use crate::pci::{ConfigSpace, Function};
 use crate::shared::Shared;
 use crate::steering::{self, Route};
 use alloc::vec::Vec;
 use zerocopy::IntoBytes;
 
-const DEFAULT_MTU: u16 = 1500;
-/// The smallest that IPv4 allows.
-const MIN_MTU: u16 = 68;
 /// The longest frame before segmentation, or after coalescing: a whole IP packet.
 const LARGE_FRAME: u32 = ETHERNET_LEN + u16::MAX as u32;
 const HASH_TCP4: u32 = 1 << 1;
@@ -49,23 +46,6 @@ const SET_RSS: [u8; 2] = [4, 1];
 /// Whether `function` is a virtio-net card, transitional or modern.
 pub fn is_net<R>(function: &Function<R>) -> bool {
     function.vendor == 0x1af4 && matches!(function.device, 0x1000 | 0x1041)
-}
-
-/// What the caller would like of a card. The default is one polled queue pair.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options<'a> {
-    /// The most queue pairs to use. There is always one.
-    pub pairs: u16,
-    /// One message for each pair. Unless the card gets no vector at all, pairs without one go unused.
-    pub interrupts: &'a [MsiMessage],
-    /// Where frames should arrive. All others arrive on queue 0.
-    pub routes: &'a [Route],
-    /// Take coalesced frames if the card can. Each receive buffer then needs over 64 KiB.
-    pub large_receives: bool,
-    /// The link's MTU, capped by the card's. The default is the card's, or else 1,500.
-    pub mtu: Option<u16>,
-    /// The address to use if the card has none.
-    pub spare_mac: Option<[u8; 6]>,
 }
 
 /// A running card. Its receive rings start empty.
