@@ -119,7 +119,14 @@ fn run(mut args: Vec<OsString>) -> Result<()> {
 
 fn test(filter: Option<String>, yes: bool) -> Result<()> {
     packages::ensure(
-        &[&[packages::QEMU][..], &packages::NETWORK, &guest::TOOLS, &boards::TOOLS].concat(),
+        &[
+            &[packages::QEMU][..],
+            &packages::NETWORK,
+            &guest::TOOLS,
+            &[packages::MKE2FS],
+            &boards::TOOLS,
+        ]
+        .concat(),
         yes,
     )?;
     // The suites would build these too, but without showing progress.
