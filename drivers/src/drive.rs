@@ -1,6 +1,8 @@
 //! What the per-core loop needs of a drive.
 
 use crate::dma::DmaBuf;
+use crate::nvme::Error;
+use gimbal_base::Instant;
 use gimbal_wire::{Command, QueueKind, Status};
 
 /// The most data that one command moves.
@@ -17,8 +19,19 @@ pub struct Finished {
     pub tag: Tag,
     /// The drive's own verdict.
     pub status: Status,
-    /// The buffer that went with the command.
+    /// The buffer that went with the command, unless a failed drive might still write to it.
     pub buffer: Option<DmaBuf>,
+}
+
+/// A change in whether a drive works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// It is being reset. The commands that it had fail in a way that hosts retry.
+    Resetting(Error),
+    /// It works again.
+    Recovered,
+    /// It has been given up, and every command fails.
+    Failed(Error),
 }
 
 /// A drive's admin queue and IO queue, owned by one core.
@@ -47,4 +60,15 @@ pub trait DriveQueue {
     /// Asks for an interrupt on the next completion. Returns false if one is waiting already, so
     /// that the core must not sleep.
     fn arm(&mut self) -> bool;
+
+    /// Looks after the drive. Call it at least once a second, and every few milliseconds while
+    /// [`Self::is_recovering`].
+    fn supervise(&mut self, _now: Instant) -> Option<Health> {
+        None
+    }
+
+    /// Whether new commands had better wait. Those submitted all the same fail.
+    fn is_recovering(&self) -> bool {
+        false
+    }
 }

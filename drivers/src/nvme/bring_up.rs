@@ -2,6 +2,7 @@
 
 use super::controller::Controller;
 use super::queue::{MAX_ENTRIES, QueuePair};
+use super::recovery::{Phase, Recovery};
 use super::{DriveInfo, Error, MAX_NAMESPACES, Namespace, Nvme, PAGE};
 use crate::clock::Clock;
 use crate::dma::{Arena, DmaBuf};
@@ -9,14 +10,15 @@ use crate::drive::{MAX_TRANSFER, Tag};
 use crate::mmio::{Registers, barrier};
 use crate::pci::{ConfigSpace, Function, MsiMessage};
 use alloc::boxed::Box;
+use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use gimbal_base::Span;
 use gimbal_wire::identify::{self, IdentifyController, IdentifyNamespace, NvmLimits, cns};
 use gimbal_wire::{ALL_NAMESPACES, Command, admin, feature};
 use zerocopy::{FromBytes, IntoBytes};
 
-const ADMIN_ENTRIES: u16 = 32;
-const ADMIN_TIMEOUT: Span = Span::from_secs(10);
+pub(super) const ADMIN_ENTRIES: u16 = 32;
+pub(super) const ADMIN_TIMEOUT: Span = Span::from_secs(10);
 const IO_QUEUE: u16 = 1;
 /// Dword 11 of the commands that create queues.
 const CONTIGUOUS: u32 = 1;
@@ -34,8 +36,8 @@ impl<R: Registers> Nvme<R> {
     ) -> Result<(Self, DriveInfo), Error> {
         let controller = Controller::new(function)?;
         let entries = controller.max_entries().min(MAX_ENTRIES.into()) as u16;
-        let io = QueuePair::new(arena, entries, controller.doorbells(IO_QUEUE)?)?;
-        let admin = QueuePair::new(arena, ADMIN_ENTRIES, controller.doorbells(0)?)?;
+        let io = QueuePair::new(arena, entries, controller.doorbells(function, IO_QUEUE)?)?;
+        let admin = QueuePair::new(arena, ADMIN_ENTRIES, controller.doorbells(function, 0)?)?;
         let page = Some(arena.buffer(identify::LEN, PAGE as usize)?);
         let mut setup = Setup { controller, admin, page, clock };
 
@@ -43,19 +45,32 @@ impl<R: Registers> Nvme<R> {
         setup.wait("its reset", Controller::is_disabled)?;
         let interrupts = function.start(config, interrupt.as_slice()) != 0;
         let info = setup.run(&io, interrupts).inspect_err(|_| function.stop(config))?;
-        Ok((Self { admin: setup.admin, io }, info))
+        let Setup { controller, admin, .. } = setup;
+        let refused = VecDeque::with_capacity(usize::from(admin.depth() + io.depth()));
+        Ok((
+            Self {
+                controller,
+                admin,
+                io,
+                interrupts,
+                phase: Phase::Running,
+                recovery: Recovery::default(),
+                refused,
+            },
+            info,
+        ))
     }
 }
 
 struct Setup<'a, R, C> {
-    controller: Controller<'a, R>,
+    controller: Controller<R>,
     admin: QueuePair<R>,
     /// Holds what Identify returns. It stays with the drive if a command times out.
     page: Option<DmaBuf>,
     clock: &'a C,
 }
 
-impl<'a, R: Registers, C: Clock> Setup<'a, R, C> {
+impl<R: Registers, C: Clock> Setup<'_, R, C> {
     fn run(&mut self, io: &QueuePair<R>, interrupts: bool) -> Result<DriveInfo, Error> {
         // The queues are zeroed before the drive learns of them.
         barrier::stores();
@@ -70,13 +85,15 @@ impl<'a, R: Registers, C: Clock> Setup<'a, R, C> {
             false => None,
         };
         let (namespaces, unusable) = self.namespaces(controller.nn)?;
-        self.create(io, interrupts)?;
+        for (step, command, address) in creation(io, interrupts) {
+            self.admin.submit_at(&command, address);
+            self.finish(step)?;
+        }
 
         let mut limits = limits.unwrap_or_default();
         // Drives that state no limit for Write Zeroes often apply their transfer limit.
-        if limits.wzsl == 0 {
-            limits.wzsl = controller.mdts;
-        }
+        // No command can name more than 2^16 pages.
+        limits.wzsl = if limits.wzsl == 0 { controller.mdts } else { limits.wzsl }.min(16);
         let transfer = size_limit(controller.mdts);
         Ok(DriveInfo {
             namespaces,
@@ -113,21 +130,6 @@ impl<'a, R: Registers, C: Clock> Setup<'a, R, C> {
         Ok((usable, unusable))
     }
 
-    fn create(&mut self, io: &QueuePair<R>, interrupts: bool) -> Result<(), Error> {
-        // Counted from zero: one queue of each kind, which a drive always grants.
-        self.execute("Set Number of Queues", Command::set_feature(feature::NUMBER_OF_QUEUES, 0))?;
-        let [submissions, completions] = io.addresses();
-        let cdw10 = u32::from(io.depth()) << 16 | u32::from(IO_QUEUE);
-        let create = |opcode, cdw11| Command { cdw10, cdw11, ..Command::new(opcode, 0) };
-        let flags = if interrupts { CONTIGUOUS | INTERRUPTS } else { CONTIGUOUS };
-        self.admin.submit_at(&create(admin::CREATE_IO_CQ, flags), completions);
-        self.finish("Create IO Completion Queue")?;
-        let flags = u32::from(IO_QUEUE) << 16 | CONTIGUOUS;
-        self.admin.submit_at(&create(admin::CREATE_IO_SQ, flags), submissions);
-        self.finish("Create IO Submission Queue")?;
-        Ok(())
-    }
-
     fn identify<T: FromBytes + IntoBytes>(
         &mut self,
         step: &'static str,
@@ -142,11 +144,6 @@ impl<'a, R: Registers, C: Clock> Setup<'a, R, C> {
         let mut value = Box::new(T::new_zeroed());
         value.as_mut_bytes().copy_from_slice(self.page.as_ref().expect("the command returned it"));
         Ok(value)
-    }
-
-    fn execute(&mut self, step: &'static str, command: Command) -> Result<(), Error> {
-        self.admin.submit(Tag(0), &command, None, 0);
-        self.finish(step)
     }
 
     /// Sends the one command that is queued, and waits for it.
@@ -168,12 +165,34 @@ impl<'a, R: Registers, C: Clock> Setup<'a, R, C> {
     fn wait(
         &self,
         step: &'static str,
-        is_done: fn(&Controller<'a, R>) -> Result<bool, Error>,
+        is_done: fn(&Controller<R>) -> Result<bool, Error>,
     ) -> Result<(), Error> {
         let limit = self.controller.patience();
         let poll = || is_done(&self.controller).map(|done| done.then_some(())).transpose();
         self.clock.wait(limit, poll).unwrap_or(Err(Error::Timeout { step, limit }))
     }
+}
+
+/// The commands that create the IO queue, each with its name and the address that it points to.
+pub(super) fn creation<R: Registers>(
+    io: &QueuePair<R>,
+    interrupts: bool,
+) -> [(&'static str, Command, u64); 3] {
+    let [submissions, completions] = io.addresses();
+    let cdw10 = u32::from(io.depth()) << 16 | u32::from(IO_QUEUE);
+    let create =
+        |opcode, flags| Command { cdw10, cdw11: CONTIGUOUS | flags, ..Command::new(opcode, 0) };
+    let vector = if interrupts { INTERRUPTS } else { 0 };
+    [
+        // Counted from zero: one queue of each kind, which a drive always grants.
+        ("Set Number of Queues", Command::set_feature(feature::NUMBER_OF_QUEUES, 0), 0),
+        ("Create IO Completion Queue", create(admin::CREATE_IO_CQ, vector), completions),
+        (
+            "Create IO Submission Queue",
+            create(admin::CREATE_IO_SQ, u32::from(IO_QUEUE) << 16),
+            submissions,
+        ),
+    ]
 }
 
 /// Lets the drive refuse a command. Any other failure stays one.

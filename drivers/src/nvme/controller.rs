@@ -7,14 +7,14 @@ use gimbal_base::Span;
 use gimbal_wire::register::{CAP, CC, CSTS, offset};
 use tock_registers::LocalRegisterCopy;
 
-pub(super) struct Controller<'a, R> {
-    function: &'a Function<R>,
+#[derive(Debug)]
+pub(super) struct Controller<R> {
     registers: R,
     capabilities: LocalRegisterCopy<u64, CAP::Register>,
 }
 
-impl<'a, R: Registers> Controller<'a, R> {
-    pub fn new(function: &'a Function<R>) -> Result<Self, Error> {
+impl<R: Registers> Controller<R> {
+    pub fn new(function: &Function<R>) -> Result<Self, Error> {
         let registers =
             function.registers(0, 0, offset::DOORBELLS as usize).ok_or(Error::NoRegisters)?;
         let capabilities = LocalRegisterCopy::new(registers.read_halves(offset::CAP as usize));
@@ -27,7 +27,7 @@ impl<'a, R: Registers> Controller<'a, R> {
         } else if capabilities.read(CAP::MQES) == 0 {
             Err(Error::Lacks("queues of two entries or more"))
         } else {
-            Ok(Self { function, registers, capabilities })
+            Ok(Self { registers, capabilities })
         }
     }
 
@@ -47,11 +47,11 @@ impl<'a, R: Registers> Controller<'a, R> {
     }
 
     /// A queue's submission and completion doorbells.
-    pub fn doorbells(&self, queue: u16) -> Result<[R; 2], Error> {
+    pub fn doorbells(&self, function: &Function<R>, queue: u16) -> Result<[R; 2], Error> {
         let stride = 4 << self.capabilities.read(CAP::DSTRD);
         let doorbell = |which| {
             let at = offset::DOORBELLS as usize + (2 * usize::from(queue) + which) * stride;
-            self.function.registers(0, at, 4).ok_or(Error::NoRegisters)
+            function.registers(0, at, 4).ok_or(Error::NoRegisters)
         };
         Ok([doorbell(0)?, doorbell(1)?])
     }

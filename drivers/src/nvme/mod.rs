@@ -5,16 +5,20 @@
 mod bring_up;
 mod controller;
 mod queue;
+mod recovery;
 
 use crate::dma::{DmaBuf, OutOfMemory};
-use crate::drive::{DriveQueue, Finished, Tag};
+use crate::drive::{DriveQueue, Finished, Health, Tag};
 use crate::mmio::Registers;
 use alloc::boxed::Box;
+use alloc::collections::VecDeque;
 use alloc::vec::Vec;
-use gimbal_base::Span;
+use controller::Controller;
+use gimbal_base::{Instant, Span};
 use gimbal_wire::identify::{IdentifyController, IdentifyNamespace, NvmLimits};
 use gimbal_wire::{Command, QueueKind, Status};
 use queue::QueuePair;
+use recovery::{Phase, Recovery};
 
 /// The PCI class of an NVMe IO controller.
 pub const CLASS: u32 = 0x01_08_02;
@@ -41,6 +45,8 @@ pub enum Error {
     Timeout { step: &'static str, limit: Span },
     #[error("the drive refused {step}: {status}")]
     Refused { step: &'static str, status: Status },
+    #[error("the drive keeps needing resets")]
+    Relapsing,
     #[error("no memory is left for the drive's queues")]
     OutOfMemory(#[from] OutOfMemory),
 }
@@ -75,8 +81,14 @@ pub struct Namespace {
 /// A running drive.
 #[derive(Debug)]
 pub struct Nvme<R> {
+    controller: Controller<R>,
     admin: QueuePair<R>,
     io: QueuePair<R>,
+    interrupts: bool,
+    phase: Phase,
+    recovery: Recovery,
+    /// Commands that end without the drive's word.
+    refused: VecDeque<Finished>,
 }
 
 impl<R: Registers> Nvme<R> {
@@ -104,6 +116,9 @@ impl<R: Registers> DriveQueue for Nvme<R> {
         buffer: Option<DmaBuf>,
         len: u32,
     ) {
+        if self.phase != Phase::Running {
+            return self.refused.push_back(Finished { tag, status: self.refusal(), buffer });
+        }
         let queue = match queue {
             QueueKind::Admin => &mut self.admin,
             QueueKind::Io => &mut self.io,
@@ -113,6 +128,9 @@ impl<R: Registers> DriveQueue for Nvme<R> {
 
     #[inline]
     fn complete(&mut self) -> Option<Finished> {
+        if self.phase != Phase::Running || !self.refused.is_empty() {
+            return self.refused.pop_front();
+        }
         // Admin first, or a busy IO queue would starve it.
         let queue = if self.admin.is_due() { &mut self.admin } else { &mut self.io };
         queue.complete()
@@ -128,6 +146,9 @@ impl<R: Registers> DriveQueue for Nvme<R> {
     /// clears its pending interrupts before this call, not after.
     #[inline]
     fn arm(&mut self) -> bool {
+        if self.phase != Phase::Running || !self.refused.is_empty() {
+            return self.refused.is_empty();
+        }
         if self.admin.is_due() || self.io.has_completion() {
             return false;
         }
@@ -135,5 +156,14 @@ impl<R: Registers> DriveQueue for Nvme<R> {
         self.io.acknowledge();
         self.admin.acknowledge();
         true
+    }
+
+    fn supervise(&mut self, now: Instant) -> Option<Health> {
+        self.watch(now)
+    }
+
+    #[inline]
+    fn is_recovering(&self) -> bool {
+        self.recovery.holding
     }
 }

@@ -25,16 +25,29 @@ const _: () =
 const COMPLETION_WORDS: usize = 4;
 const PHASE: u32 = 1 << 16;
 
+/// Marks the driver's own commands, whose results are for nobody else.
+const OWN: Tag = Tag(u32::MAX);
+
 #[derive(Debug)]
 struct Slot {
     buffer: Option<DmaBuf>,
     tag: Tag,
     /// The id of the command here, or else [`Slot::FREE`] plus the next id in the free list.
     state: u32,
+    /// The queue's `clock` when the command was sent.
+    sent: u8,
 }
 
 impl Slot {
     const FREE: u32 = 1 << 16;
+
+    fn free(next: u16) -> Self {
+        Self { buffer: None, tag: Tag(0), state: Self::FREE | u32::from(next), sent: 0 }
+    }
+
+    fn is_used(&self) -> bool {
+        self.state & Self::FREE == 0
+    }
 }
 
 #[derive(Debug)]
@@ -59,18 +72,19 @@ pub(super) struct QueuePair<R> {
     /// Completions taken since the head doorbell last rang.
     unacknowledged: u32,
     strays: u64,
+    /// Counts calls to `age`, wrapping.
+    clock: u8,
 }
 
 impl<R: Registers> QueuePair<R> {
     /// Queues of 2 to [`MAX_ENTRIES`] entries.
     pub fn new(arena: &mut Arena, entries: u16, doorbells: [R; 2]) -> Result<Self, OutOfMemory> {
         let [tail_doorbell, head_doorbell] = doorbells;
-        let free = |next| Slot { buffer: None, tag: Tag(0), state: Slot::FREE | u32::from(next) };
         Ok(Self {
             submissions: Shared::new(arena, entries.into())?,
             completions: Shared::new(arena, usize::from(entries) * COMPLETION_WORDS)?,
             page_lists: Shared::new(arena, entries.into())?,
-            slots: (1..entries).map(free).collect(),
+            slots: (1..entries).map(Slot::free).collect(),
             tail_doorbell,
             head_doorbell,
             entries: entries.into(),
@@ -82,7 +96,32 @@ impl<R: Registers> QueuePair<R> {
             phase: PHASE,
             unacknowledged: 0,
             strays: 0,
+            clock: 0,
         })
+    }
+
+    /// Empties queues that a reset has deleted, once their commands are [abandoned](Self::abandon).
+    pub fn clear(&mut self) {
+        (0..self.entries as usize * COMPLETION_WORDS)
+            .for_each(|word| self.completions.write(word, 0));
+        (self.tail, self.told_tail, self.head, self.phase, self.unacknowledged) =
+            (0, 0, 0, PHASE, 0);
+    }
+
+    /// Forgets the commands in flight, and returns those of the caller.
+    pub fn abandon(&mut self) -> impl Iterator<Item = (Tag, Option<DmaBuf>)> {
+        (self.free, self.in_flight) = (0, 0);
+        let slots = (1..)
+            .zip(&mut self.slots)
+            .map(|(next, slot)| core::mem::replace(slot, Slot::free(next)));
+        slots.filter(|slot| slot.is_used() && slot.tag != OWN).map(|slot| (slot.tag, slot.buffer))
+    }
+
+    /// How many calls of this the oldest command in flight has seen.
+    pub fn age(&mut self) -> u8 {
+        self.clock = self.clock.wrapping_add(1);
+        let used = self.slots.iter().filter(|slot| slot.is_used()).take(self.in_flight as usize);
+        used.map(|slot| self.clock.wrapping_sub(slot.sent)).max().unwrap_or(0)
     }
 
     /// The bus addresses of the submission and completion queues.
@@ -107,7 +146,7 @@ impl<R: Registers> QueuePair<R> {
 
     /// Queues a command whose data pointer is the address of another queue.
     pub fn submit_at(&mut self, command: &Command, address: u64) {
-        self.push(Tag(0), command, [address, 0], None);
+        self.push(OWN, command, [address, 0], None);
     }
 
     /// The slot of the next command.
@@ -124,7 +163,7 @@ impl<R: Registers> QueuePair<R> {
         let index = self.next_slot();
         let slot = &mut self.slots[index];
         self.free = slot.state as u16;
-        *slot = Slot { buffer, tag, state: cid.into() };
+        *slot = Slot { buffer, tag, state: cid.into(), sent: self.clock };
         self.in_flight += 1;
         // Of the first word, the opcode and the namespace stay. A host's flags and metadata pointer
         // would turn the drive on memory of the host's choice.

@@ -1,8 +1,9 @@
 use crate::fake::fabric::{Block, Fabric, Node, WIDE};
 use crate::fake::nvme::{Drive, Fault, namespace};
 use crate::fake::{clock, memory, message};
+use gimbal_base::{Instant, Span};
 use gimbal_drivers::dma::Arena;
-use gimbal_drivers::drive::{DriveQueue, Tag};
+use gimbal_drivers::drive::{DriveQueue, Health, Tag};
 use gimbal_drivers::mmio::Mmio;
 use gimbal_drivers::nvme::{self, DriveInfo, Error, Nvme};
 use gimbal_wire::QueueKind::{Admin, Io};
@@ -192,7 +193,7 @@ fn an_old_drive_without_interrupts_works() {
     drive.namespaces.insert(3, namespace(12, 0));
     let Rig { info, drive, .. } = start(drive, 0).unwrap();
     assert!(info.namespaces.iter().map(|found| found.nsid).eq([1, 3]));
-    assert_eq!((info.max_transfer, info.limits.wzsl), (128 << 10, 0));
+    assert_eq!((info.max_transfer, info.limits.wzsl), (128 << 10, 16));
     assert!(!info.interrupts && !drive.borrow().interrupts);
 }
 
@@ -220,4 +221,62 @@ fn a_drive_that_fails_to_start_names_the_cause() {
     assert_eq!(cause(None, 1 << 37), "the drive lacks the NVM command set");
     assert_eq!(cause(None, 63), "the drive lacks queues of two entries or more");
     assert_eq!(cause(None, 15 << 32), Error::NoRegisters.to_string());
+}
+
+/// Lets `seconds` pass from `from`, and returns what the driver reported and in which second.
+fn supervise(rig: &mut Rig, from: u64, seconds: u64) -> Vec<(u64, Health)> {
+    let at = |tick| Instant::ZERO + Span::from_millis(10 * tick);
+    (100 * from..100 * (from + seconds))
+        .filter_map(|tick| Some((tick / 100, rig.nvme.supervise(at(tick))?)))
+        .collect()
+}
+
+fn read_in_flight(rig: &mut Rig) {
+    let buffer = rig.arena.buffer(4096, 4096).unwrap();
+    rig.nvme.submit(Io, Tag(7), &Command::blocks(io::READ, 1, 0, 1), Some(buffer), 512);
+    rig.nvme.flush();
+}
+
+/// The next result's status, and whether its buffer came back.
+fn outcome(rig: &mut Rig) -> (Status, bool) {
+    rig.nvme.complete().map(|finished| (finished.status, finished.buffer.is_some())).unwrap()
+}
+
+#[test]
+fn a_hung_drive_is_reset_until_it_has_relapsed_too_often() {
+    let mut rig = start(Drive::new(8, 0, 9), 1).unwrap();
+    for from in [0, 20, 40] {
+        read_in_flight(&mut rig);
+        let reports = supervise(&mut rig, from, 20);
+        assert!(
+            matches!(reports[..], [(at, Health::Resetting(Error::Timeout { .. })), (_, Health::Recovered)] if at == from + 15),
+            "{reports:?}"
+        );
+        assert_eq!(outcome(&mut rig), (Status::INTERNAL, true));
+        read_in_flight(&mut rig);
+        rig.drive.borrow_mut().finish(0);
+        assert_eq!(outcome(&mut rig), (Status::SUCCESS, true));
+    }
+    rig.drive.borrow_mut().fault = Some(Fault::Fatal);
+    assert_eq!(
+        supervise(&mut rig, 60, 2),
+        [(60, Health::Resetting(Error::Fatal)), (60, Health::Failed(Error::Relapsing))]
+    );
+}
+
+#[test]
+fn a_drive_that_is_gone_or_will_not_stop_keeps_its_buffers_and_fails_everything() {
+    for (fault, second) in [(Fault::Absent, 0), (Fault::NeverResets, 25)] {
+        let mut rig = start(Drive::new(8, 0, 9), 1).unwrap();
+        read_in_flight(&mut rig);
+        rig.drive.borrow_mut().fault = Some(fault);
+        assert!(
+            matches!(supervise(&mut rig, 0, 30).last(), Some(&(at, Health::Failed(_))) if at == second)
+        );
+        assert!(!rig.nvme.arm() && !rig.nvme.is_recovering());
+        assert_eq!(outcome(&mut rig), (Status::DRIVE_FAILED, false));
+        read_in_flight(&mut rig);
+        assert_eq!(outcome(&mut rig), (Status::DRIVE_FAILED, true));
+        assert!(rig.nvme.arm());
+    }
 }

@@ -5,11 +5,12 @@ use crate::controller::ControllerId;
 use crate::queue::Role;
 use crate::request::{Flow, Job, RequestId, Stage};
 use crate::target::{Plan, from_host, no_data, to_host};
+use crate::tenants::VISITORS;
 use crate::{Buffer, LARGE_BUFFER, Target};
 use gimbal_auth::command as auth;
 use gimbal_switch::{Kind, Priority};
 use gimbal_wire::fabrics::{self, ConnectData, Property};
-use gimbal_wire::{Command, Status, admin, identify, io, vendor};
+use gimbal_wire::{Command, Status, admin, identify, io, log, vendor};
 
 /// What became of an admin command that did not fail.
 pub(crate) enum Outcome {
@@ -60,7 +61,14 @@ impl<B: Buffer> Target<B> {
             (admin::GET_LOG_PAGE, ..) => {
                 let len =
                     u32::try_from(command.log_range().1).ok().filter(|&len| len <= LARGE_BUFFER);
-                to(len.ok_or(Status::INVALID_FIELD)?)
+                let plan = to(len.ok_or(Status::INVALID_FIELD)?)?;
+                // A queue's own buffer never goes to the drive, which might not give it back.
+                let for_drive = command.cdw10 as u8 == log::SMART && request.tenant() != VISITORS;
+                Ok(if for_drive {
+                    Plan { source: Source::for_io(plan.flow, plan.len), ..plan }
+                } else {
+                    plan
+                })
             }
             (vendor::ASK, ..) if self.export.is_none() => from(message()?),
             (vendor::FETCH, ..) if self.export.is_none() => to(message()?),

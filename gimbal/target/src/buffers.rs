@@ -145,6 +145,16 @@ impl<B: Buffer> Target<B> {
         }
     }
 
+    /// Stops counting a buffer that a failed drive has kept against its tenant.
+    #[cold]
+    pub(crate) fn write_off(&mut self, id: RequestId) {
+        let (source, tenant) = (self.requests[id].source, self.requests[id].tenant());
+        if let Some(pool) = self.pools.get_mut(source as usize) {
+            pool.shares[usize::from(tenant.0)].held -= 1;
+            self.serve(source, tenant);
+        }
+    }
+
     /// Takes a request out of the list in which it waits for a buffer.
     pub(crate) fn stop_waiting(&mut self, id: RequestId) {
         let request = &self.requests[id];

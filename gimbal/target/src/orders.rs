@@ -62,7 +62,7 @@ impl<B: Buffer> Target<B> {
             return self.plan_io(id, command, 0);
         }
         let job = self.requests[id].ask_for_smart(0);
-        Ok(Plan { job, flow: Flow::ToHost, len: log::SMART_LEN, source: Source::Private })
+        Ok(Plan { job, flow: Flow::ToHost, len: log::SMART_LEN, source: Source::Small })
     }
 
     /// Whether [`Self::next_outcome`] has something to do.

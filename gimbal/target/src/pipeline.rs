@@ -1,7 +1,7 @@
 //! The way to the drive and back. Every command that reaches the drive passes the switch.
 
 use crate::queue::Role;
-use crate::request::{Job, RequestId, Stage};
+use crate::request::{Flow, Job, RequestId, Stage};
 use crate::{Buffer, Target, io::ranges_len};
 use gimbal_base::Instant;
 use gimbal_switch::{IoId, Kind};
@@ -67,7 +67,7 @@ impl<B: Buffer> Target<B> {
         self.switch.wake_at()
     }
 
-    /// The drive has finished a submission.
+    /// The drive has finished a submission. One that failed may have lost its buffer.
     #[inline]
     pub fn completed(&mut self, id: RequestId, status: Status, buffer: Option<B>) {
         let credit = self.switch.complete(IoId(id.0), status.is_ok(), self.now);
@@ -83,10 +83,13 @@ impl<B: Buffer> Target<B> {
         let role = self.queues[request.queue].role;
         if !status.is_ok() {
             counters.errors += 1;
+            if request.buffer.is_none() && request.flow != Flow::None {
+                self.write_off(id);
+            }
         } else if self.credits && matches!(role, Role::Io(_)) {
             request.result = u64::from(credit.0) << 32;
         }
-        if matches!(request.job, Job::Forward) && role != Role::Closed {
+        if matches!(self.requests[id].job, Job::Forward) && role != Role::Closed {
             return self.finish(id, status.forwarded());
         }
         self.completed_other(id, status.forwarded());

@@ -50,6 +50,9 @@ statuses! {
 }
 
 impl Status {
+    /// An internal error that retrying will not cure.
+    pub const DRIVE_FAILED: Self = Self(Self::INTERNAL.0 | DO_NOT_RETRY);
+
     /// The status with these 15 bits.
     #[inline]
     pub const fn from_bits(bits: u16) -> Self {

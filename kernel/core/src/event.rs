@@ -2,8 +2,9 @@
 
 use alloc::string::String;
 use core::{fmt, net::Ipv4Addr};
+use gimbal_drivers::drive::Health;
 use gimbal_target::Notice;
-use gimbal_wire::tcp::Violation;
+use gimbal_wire::tcp::{FIRST_IO_PORT, Violation};
 
 /// Something rare that an operator would want to know. It displays as one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +16,10 @@ pub enum Event {
     Offline,
     /// What the manager found at start-up.
     Note(String),
+    /// The NIC's link is up, or down.
+    Link(bool),
+    /// The drive behind this TCP port has stopped or started working.
+    Drive(u16, Health),
     /// The target on this TCP port has news.
     Target(u16, Notice),
     /// A host at this address broke the protocol, and lost its connection.
@@ -29,6 +34,17 @@ impl fmt::Display for Event {
             Self::Online(address, 1) => write!(f, "ready on {address}, 1 drive"),
             Self::Online(address, drives) => write!(f, "ready on {address}, {drives} drives"),
             Self::Offline => write!(f, "the DHCP lease is lost; asking for another"),
+            Self::Link(up) => write!(f, "the link is {}", if *up { "up" } else { "down" }),
+            Self::Drive(port, health) => {
+                write!(f, "drive {} ", port - FIRST_IO_PORT)?;
+                match health {
+                    Health::Resetting(cause) => write!(f, "is being reset: {cause}"),
+                    Health::Recovered => write!(f, "works again"),
+                    Health::Failed(cause) => {
+                        write!(f, "has failed, and so will all of its IO: {cause}")
+                    }
+                }
+            }
             Self::Note(line) => f.write_str(line),
             Self::Violation(host, violation) => write!(f, "{host}: protocol error: {violation}"),
             Self::PortFull(port) => write!(f, "port {port}: refusing connections, all are in use"),

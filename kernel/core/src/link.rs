@@ -105,6 +105,11 @@ impl<N: NicQueue> Link<N> {
         self.nic.as_mut()?.receive()
     }
 
+    /// Whether the link has come up or gone down since the last call.
+    pub fn change(&mut self) -> Option<bool> {
+        self.nic.as_mut()?.link_change()
+    }
+
     /// The next frame that another core received for us. The rest is dealt with on the way, and
     /// there is no more of it than there are buffers.
     #[inline]

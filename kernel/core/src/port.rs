@@ -181,8 +181,10 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
     }
 
     #[inline]
-    fn submit(&mut self) {
-        let Some(drive) = &mut self.drive else { return };
+    pub fn submit(&mut self) {
+        let Some(drive) = self.drive.as_mut().filter(|drive| !drive.is_recovering()) else {
+            return;
+        };
         while let Some(next) = self.target.next_submission() {
             drive.submit(next.queue, Tag(next.id.0), next.command, next.buffer, next.len);
         }
@@ -255,8 +257,11 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
         }
     }
 
-    /// Has each connection with a timer running polled, unless it has since gone quiet.
-    pub fn tick(&mut self, platform: &Office<P>) {
+    /// Looks after the drive, and has each connection with a timer running polled, unless it has since gone quiet.
+    pub fn tick(&mut self, platform: &Office<P>, now: Instant) {
+        if let Some(health) = self.drive.as_mut().and_then(|drive| drive.supervise(now)) {
+            platform.report(&Event::Drive(self.number, health));
+        }
         while let Some(index) = self.timed.take(&mut self.connections) {
             if !self.connections[index].is_quiet(&self.target) {
                 self.output.add(&mut self.connections, index);
@@ -285,9 +290,14 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
         self.free.len()
     }
 
+    /// When the port next has work, if nothing arrives and the next tick is at `tick`.
     #[inline]
-    pub fn has_timers(&self) -> bool {
-        !self.timed.0.is_empty()
+    pub fn wake_at(&self, tick: Instant) -> Instant {
+        match self.drive.as_ref().is_some_and(D::is_recovering) {
+            true => tick,
+            false if self.timed.0.is_empty() => self.target.wake_at(),
+            false => self.target.wake_at().min(tick),
+        }
     }
 
     /// Whether connections wait for their turn to send.

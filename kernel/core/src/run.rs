@@ -6,7 +6,7 @@ use crate::mail::{Letter, Office};
 use crate::port::Port;
 use crate::shared::Address;
 use crate::stack::Stack;
-use crate::{Blueprint, Layout, Management, Platform};
+use crate::{Blueprint, Event, Layout, Management, Platform};
 use alloc::{boxed::Box, vec::Vec};
 use core::{fmt::Write, net::Ipv4Addr};
 use gimbal_base::{Instant, Span};
@@ -141,10 +141,7 @@ impl<N: NicQueue, D: DriveQueue, P: Platform + Clone + 'static> Core<N, D, P> {
             if starved && self.stack.link.can_send() || !port.arm() {
                 return None;
             }
-            until = until.min(port.target.wake_at());
-            if port.has_timers() {
-                until = until.min(self.tick_at);
-            }
+            until = until.min(port.wake_at(self.tick_at));
         }
         self.stack.link.arm(starved).then_some(until)
     }
@@ -229,6 +226,9 @@ impl<N: NicQueue, D: DriveQueue, P: Platform + Clone + 'static> Core<N, D, P> {
 
     #[inline(never)]
     fn run_timers(&mut self, now: Instant) {
+        if let Some(up) = self.stack.link.change() {
+            self.office.report(&Event::Link(up));
+        }
         let sweep = now >= self.sweep_at;
         if sweep {
             self.sweep_at = now + SWEEP;
@@ -238,7 +238,9 @@ impl<N: NicQueue, D: DriveQueue, P: Platform + Clone + 'static> Core<N, D, P> {
             if sweep {
                 port.sweep(&self.office);
             }
-            port.tick(&self.office);
+            port.tick(&self.office, now);
+            // A sweep or a reset may have left work for the drive.
+            port.submit();
         }
     }
 }

@@ -13,6 +13,8 @@ pub enum Fault {
     NeverResets,
     NeverStarts,
     FailsToStart,
+    /// Until the next reset.
+    Fatal,
     /// An admin opcode.
     Ignores(u8),
     Refuses(u8),
@@ -159,7 +161,10 @@ impl Drive {
             };
             (self.submissions, self.completions) = (queue(sizes & 0xfff, 0), queue(sizes >> 16, 2));
         } else {
-            assert!(!(dma && self.ready), "DMA was allowed before the reset");
+            let is_firmwares = self.ready && self.submissions[0].entries == 0;
+            assert!(!(dma && is_firmwares), "DMA was allowed before the reset");
+            self.pending.clear();
+            self.fault.take_if(|fault| *fault == Fault::Fatal);
         }
         (self.configuration, self.delay) = (value, 3);
     }
@@ -217,6 +222,7 @@ impl Device for Drive {
             (0 | 4, _) => self.capabilities >> (8 * offset),
             (8, _) => self.version.into(),
             (0x1c, Some(Fault::NeverResets)) => 1,
+            (0x1c, Some(Fault::Fatal)) => 3,
             (0x1c, Some(Fault::NeverStarts)) if enabled => 0,
             (0x1c, Some(Fault::FailsToStart)) if enabled => 2,
             (0x1c, _) => {

@@ -8,7 +8,9 @@ use gimbal_target::Notice;
 
 pub fn event(event: &Event) {
     match event {
-        Event::Online(..) | Event::Offline | Event::Note(_) => say!("{event}"),
+        Event::Online(..) | Event::Offline | Event::Link(_) | Event::Drive(..) | Event::Note(_) => {
+            say!("{event}")
+        }
         Event::Target(_, Notice::Connected(_) | Notice::Left(..)) => {
             defmt::info!("{}", Text(event))
         }
