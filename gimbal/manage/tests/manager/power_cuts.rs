@@ -1,26 +1,37 @@
 //! A power cut after every command of every kind of update.
 
 use gimbal_roster::{Roster, Use};
-use rand::{Rng, SeedableRng, rngs::SmallRng};
+use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 
 use crate::rig::*;
 
 /// What becomes of each block that was written since its drive's last flush.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 enum Fate {
     Lost,
     Kept,
     /// Only the latest write is kept: the cache has reordered them.
     LatestKept,
-    /// Each is lost, kept, or torn at any byte.
-    Torn,
-    /// Some hold neither the old data nor the new, which is worse than NVMe allows.
+    /// Each is lost or kept, but of one block of the latest write only these bytes arrive.
+    Torn(usize, usize),
+    /// Likewise, but that block holds neither the old data nor the new, which is worse than NVMe allows.
     Garbled,
 }
 
-const TORN: &[Fate] = &[Fate::Lost, Fate::Kept, Fate::LatestKept, Fate::Torn, Fate::Torn];
-const GARBLED: &[Fate] = &[Fate::Lost, Fate::Kept, Fate::LatestKept, Fate::Torn, Fate::Garbled];
+/// The tears fall in the magic, the header, the first record and between sectors.
+const GARBLED: &[Fate] = &[
+    Fate::Garbled,
+    Fate::Lost,
+    Fate::Kept,
+    Fate::LatestKept,
+    Fate::Torn(0, 8),
+    Fate::Torn(0, 40),
+    Fate::Torn(0, 80),
+    Fate::Torn(0, 512),
+    Fate::Torn(64, BLOCK),
+];
+const TORN: &[Fate] = GARBLED.split_at(1).1;
 
 fn after_cut(before: &[Image], journal: &[Event], fate: Fate, rng: &mut SmallRng) -> Vec<Image> {
     let mut images = before.to_vec();
@@ -28,6 +39,7 @@ fn after_cut(before: &[Image], journal: &[Event], fate: Fate, rng: &mut SmallRng
         let Event::Write(drive, blocks) = event else { continue };
         let flushed = journal[at..].iter().any(|e| matches!(e, Event::Flush(d) if d == drive));
         let latest = at + 1 == journal.len();
+        let torn = blocks.choose(rng).filter(|_| latest).map(|block| block.0);
         let image = &mut images[*drive];
         for (offset, block) in blocks {
             let kept = match fate {
@@ -35,19 +47,17 @@ fn after_cut(before: &[Image], journal: &[Event], fate: Fate, rng: &mut SmallRng
                 Fate::Lost => false,
                 Fate::Kept => true,
                 Fate::LatestKept => latest,
-                Fate::Torn | Fate::Garbled => rng.random(),
+                Fate::Torn(..) | Fate::Garbled => rng.random(),
             };
-            if kept {
-                image.blocks.insert(*offset, block.clone());
-            } else if latest && matches!(fate, Fate::Torn | Fate::Garbled) {
-                // Most tears fall in the header or the first records.
-                let longest = BLOCK >> rng.random_range(0..9);
-                let tear = rng.random_range(0..longest);
-                let part = if rng.random() { 0..tear } else { tear..BLOCK };
-                image.edit(*offset, |old| match fate {
-                    Fate::Garbled => old[part].fill(0x5a),
-                    _ => old[part.clone()].copy_from_slice(&block[part]),
-                });
+            match fate {
+                Fate::Torn(from, to) if torn == Some(*offset) => {
+                    image.edit(*offset, |old| old[from..to].copy_from_slice(&block[from..to]));
+                }
+                Fate::Garbled if torn == Some(*offset) => {
+                    image.edit(*offset, |old| old.fill(0x5a));
+                }
+                _ if kept => drop(image.blocks.insert(*offset, block.clone())),
+                _ => {}
             }
         }
     }
@@ -65,8 +75,13 @@ fn cut_everywhere(rig: &Rig, request: Value, fates: &[Fate]) -> Vec<Vec<Image>> 
     let (mut rng, mut outcomes, mut degraded) = (SmallRng::seed_from_u64(1), [0; 2], Vec::new());
     for done in 0..=journal.len() {
         let in_force = journal[..done].iter().any(|e| matches!(e, Event::Publish(r) if *r == new));
+        let mut previous = Vec::new();
         for &fate in fates {
             let images = after_cut(&before, &journal[..done], fate, &mut rng);
+            if images == previous {
+                continue;
+            }
+            previous.clone_from(&images);
             let restarted = Rig::boot("", &images);
             let found = restarted.roster();
             let context = || format!("{request} cut after {done} of {}, {fate:?}", journal.len());
@@ -151,7 +166,7 @@ fn a_second_cut_while_one_copy_is_still_spoilt_or_behind() {
     assert!(once.len() > 5);
     for images in once {
         let twice = cut_everywhere(&Rig::boot("", &images), weigh("a", 2), GARBLED);
-        for images in twice.iter().step_by(4) {
+        for images in twice.iter().step_by(7) {
             cut_everywhere(&Rig::boot("", images), weigh("b", 2), GARBLED);
         }
     }

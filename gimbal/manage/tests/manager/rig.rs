@@ -25,7 +25,7 @@ pub const COPIES: [u64; 2] = [0, MIB];
 pub type Block = Rc<[u8; BLOCK]>;
 
 /// A drive's contents.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Image {
     pub bytes: u64,
     pub blocks: BTreeMap<u64, Block>,
