@@ -11,7 +11,7 @@ use gimbal_load::{Figures, Latency, Plan, Report, TenantReport};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-use crate::output::{Exit, Output, Refusal, or_dash, say, table, time};
+use crate::output::{Exit, Output, Refusal, or_dash, say, table};
 use crate::progress::Display;
 use crate::workload::{Settings, Tenant};
 use crate::{Global, secret, target};
@@ -167,4 +167,12 @@ fn rows(tenant: &TenantReport) -> Vec<[String; 10]> {
         ]
     };
     parts.iter().map(row).collect()
+}
+
+fn time(micros: f64) -> String {
+    match micros {
+        ..1e3 => format!("{micros:.0} us"),
+        ..1e6 => format!("{:.2} ms", micros / 1e3),
+        _ => format!("{:.2} s", micros / 1e6),
+    }
 }

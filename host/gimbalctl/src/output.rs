@@ -176,15 +176,6 @@ pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
-/// A time in microseconds, with a unit that suits it.
-pub fn time(micros: f64) -> String {
-    match micros {
-        ..1e3 => format!("{micros:.0} us"),
-        ..1e6 => format!("{:.2} ms", micros / 1e3),
-        _ => format!("{:.2} s", micros / 1e6),
-    }
-}
-
 /// A size in the largest binary unit that it fills, rounded down so that it never promises more.
 pub fn size(bytes: u64) -> String {
     let power = bytes.max(1).ilog(1024);

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use gimbal_fake_target::{Script, Target, subsystem};
+use gimbal_initiator::Keys;
 use gimbal_wire::{LatencyHint, Status, io};
 use serde_json::{Value, json};
 
@@ -13,6 +14,7 @@ const BENCH: &str = "bench --time 1 --warm-up 0";
 
 fn program() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_gimbalctl"));
+    command.env_remove("GIMBAL_SECRET").stdin(Stdio::null());
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
@@ -196,4 +198,78 @@ fn an_interrupt_prints_what_was_measured() {
     let report = json_of(child.wait_with_output().unwrap(), 130);
     assert_eq!(report["interrupted"], true);
     assert!(number(&report["tenants"][0]["total"]["ios"]) >= 9.0, "{report}");
+}
+
+fn new_secret() -> String {
+    let made = json_of(program().args(["secret", "--json"]).output().unwrap(), 0);
+    made["secret"].as_str().unwrap().into()
+}
+
+#[test]
+fn bench_proves_each_tenants_secret() {
+    let (host, theirs) = (new_secret(), new_secret());
+    let keys = Keys { host: host.parse().unwrap(), controller: Some(theirs.parse().unwrap()) };
+    let target = Target::start(Script { keys: Some(keys), ..Script::default() });
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, format!("\u{feff}{host}\r\n{theirs}\r\n")).unwrap();
+    let path = file.path().display();
+    let words = format!("--json {BENCH} --tenant secret-file={path} --tenant secret-env=OTHER");
+
+    let report = json_of(aimed_at(&target, &words).env("OTHER", &host).output().unwrap(), 0);
+    assert!(number(&report["tenants"][1]["total"]["ios"]) > 0.0);
+    assert_fails(aimed_at(&target, &words).env("OTHER", &theirs), 4, "authentication failed");
+    assert_fails(&mut aimed_at(&target, &words), 4, "OTHER: the variable is not set");
+}
+
+#[test]
+fn a_misplaced_secret_is_never_repeated() {
+    let (target, secret) = (Target::start(Script::default()), new_secret());
+    let mut damaged = aimed_at(&target, "--json status");
+    damaged.env("GIMBAL_SECRET", secret.trim_end_matches(':'));
+    for (mut command, code) in [
+        (aimed_at(&target, &format!("--json status --secret {secret}")), 2),
+        (aimed_at(&target, &format!("--json status --secret-file={secret}")), 2),
+        (aimed_at(&target, &format!("--json bench --tenant secret={secret}")), 2),
+        (aimed_at(&target, "--json status"), 4),
+        (damaged, 4),
+    ] {
+        let output = command.output().unwrap();
+        assert!(!format!("{output:?}").contains(&secret[10..30]), "{output:?}");
+        assert!(json_of(output, code)["error"].as_str().unwrap().contains("GIMBAL_SECRET"));
+    }
+    assert_eq!(target.state().connections, 0);
+}
+
+#[test]
+fn nothing_is_sent_without_consent_or_with_a_doubtful_quantity() {
+    let target = Target::start(Script::default());
+    for (words, kind, code, cause) in [
+        ("volume delete db", "refused", 7, "pass --yes"),
+        ("drive init 0 --force", "refused", 7, "pass --yes"),
+        ("tenant remove gold", "refused", 7, "pass --yes"),
+        ("tenant remove-host gold --host nqn.a", "refused", 7, "pass --yes"),
+        ("tenant new-secret gold", "refused", 7, "pass --yes"),
+        ("volume create db --tenant gold --size 1,5G", "invalid", 2, "ambiguous"),
+        ("tenant set gold --max-iops 0", "invalid", 2, "`none` lifts it"),
+        ("tenant set gold --max-iops 5000M", "invalid", 2, "too large"),
+    ] {
+        let mut command = aimed_at(&target, words);
+        let failure = json_of(
+            command.arg("--json").env("GIMBAL_SECRET", new_secret()).output().unwrap(),
+            code,
+        );
+        assert!(
+            failure["kind"] == kind && failure["error"].to_string().contains(cause),
+            "{failure}"
+        );
+    }
+    assert_eq!(target.state().connections, 0);
+}
+
+#[test]
+fn bash_completes_a_subcommand() {
+    let script = r#"source <("$0" completions bash); COMP_WORDS=(gimbalctl volume gr); COMP_CWORD=2
+        _gimbalctl gimbalctl gr volume; echo "${COMPREPLY[@]}""#;
+    let bash = Command::new("bash").args(["-c", script, env!("CARGO_BIN_EXE_gimbalctl")]).output();
+    assert_eq!(String::from_utf8(bash.unwrap().stdout).unwrap(), "grow\n");
 }

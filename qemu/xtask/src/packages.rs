@@ -19,6 +19,9 @@ pub struct Package {
 /// The emulator.
 pub const QEMU: Package = Package { name: "qemu-system-arm", program: "qemu-system-aarch64" };
 
+/// Makes a file system for a test to find.
+pub const MKE2FS: Package = Package { name: "e2fsprogs", program: "mke2fs" };
+
 /// What a private network of taps is made with.
 pub const NETWORK: [Package; 2] = [
     Package { name: "iproute2", program: "ip" },

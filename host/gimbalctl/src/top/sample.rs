@@ -3,12 +3,12 @@
 use gimbal_manage::api::{Congestion, Counters, DriveStats, Stats, Tally, TenantStats};
 use serde::Serialize;
 
-use crate::output::{or_dash, table, time, word};
+use crate::output::{or_dash, table, word};
 
 const HEADER: [&str; 9] =
-    ["TENANT", "IOPS", "R MB/s", "W MB/s", "P50", "P99", "QUEUED", "IN DRIVE", "CREDIT"];
+    ["TENANT", "IOPS", "R MB/s", "W MB/s", "P50", "P99", "QUEUED", "DRIVE", "CREDIT"];
 /// A stranger goes by its NQN, which would push the figures off the screen.
-const NAME_CHARS: usize = 16;
+const NAME_CHARS: usize = 14;
 
 #[derive(Serialize)]
 pub struct Sample {
@@ -82,12 +82,11 @@ impl Sample {
         Self { drives: later.drives.iter().filter_map(drive).collect() }
     }
 
-    /// The header, and for each drive a title, its tenants and a blank line. A title starts with
-    /// `drive` and a row with a space.
+    /// The header, a title and rows for each drive, and a blank line. Only a title starts with `drive`.
     pub fn lines(&self) -> Vec<String> {
         let groups: Vec<_> = self.drives.iter().map(Drive::rows).collect();
         // Wide enough for most figures, so that the columns stay put from one sample to the next.
-        let ruler = [12, 7, 6, 6, 8, 8, 8, 8, 6].map(|width| "-".repeat(width));
+        let ruler = HEADER.map(|_| "-".repeat(6));
         let table = table(HEADER, 1, groups.iter().flatten().cloned().chain([ruler]));
         let mut rows = table.lines().map(String::from);
         let mut lines: Vec<_> = rows.next().into_iter().collect();
@@ -122,6 +121,16 @@ impl Drive {
             self.tenants.len() != 1 || self.tenants[0].rates.iops != self.rates.iops;
         let all = (adds_something && self.rates.iops > 0.0).then(|| self.rates.row("(all)", None));
         tenants.chain(all).collect()
+    }
+}
+
+/// Three digits at most, so that a row fits 80 columns.
+fn time(micros: f64) -> String {
+    match micros {
+        ..999.5 => format!("{micros:.0}us"),
+        ..99_950.0 => format!("{:.1}ms", micros / 1e3),
+        ..999_500.0 => format!("{:.0}ms", micros / 1e3),
+        _ => format!("{:.1}s", micros / 1e6),
     }
 }
 
@@ -223,7 +232,7 @@ mod tests {
     fn figures_cover_only_the_interval() {
         let lines = Sample::between(&stats(10, "db", 0, 900), &stats(12, "db", 196, 904)).lines();
         assert_eq!(lines[1], "drive 3: under-used, write cost 4.5, 5 queued, 6 in drive");
-        assert_eq!(words(&lines[2]), "db 100 1.0 0.0 1.00 ms 50.00 ms 200 us 700 us 9");
+        assert_eq!(words(&lines[2]), "db 100 1.0 0.0 1.0ms 50.0ms 200us 700us 9");
     }
 
     #[test]
@@ -236,6 +245,7 @@ mod tests {
     fn a_newcomer_counts_from_zero_and_its_name_is_cut() {
         let name = "nqn.2014-08.org.nvmexpress:uuid:0123456789abcdef";
         let lines = Sample::between(&stats(1, "db", 5, 5), &stats(2, name, 30, 0)).lines();
-        assert!(words(&lines[2]).starts_with("..23456789abcdef 30 "), "{lines:?}");
+        assert!(words(&lines[2]).starts_with("..456789abcdef 30 "), "{lines:?}");
+        assert!(lines.iter().all(|line| line.len() <= 80), "{lines:?}");
     }
 }

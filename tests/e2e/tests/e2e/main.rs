@@ -4,4 +4,7 @@ mod boot;
 mod flash;
 mod linux;
 mod linux_host;
+mod management;
+mod operator;
+mod tenants;
 mod user_space_host;
