@@ -1,13 +1,7 @@
+use crate::fake::packet::toeplitz;
 use gimbal_drivers::steering::{KEY, Route, TABLE_LEN, table};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-
-/// The Toeplitz hash, bit by bit.
-pub fn toeplitz(key: &[u8], input: &[u8]) -> u32 {
-    let bit = |bytes: &[u8], at: usize| u32::from(bytes[at / 8] >> (7 - at % 8) & 1);
-    let window = |at| (at..at + 32).fold(0, |window, at| window << 1 | bit(key, at));
-    (0..input.len() * 8).filter(|&at| bit(input, at) == 1).fold(0, |hash, at| hash ^ window(at))
-}
 
 #[test]
 fn the_reference_hash_matches_the_published_example() {

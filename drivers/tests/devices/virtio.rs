@@ -1,7 +1,7 @@
 use crate::fake::fabric::{Block, Fabric, Node};
+use crate::fake::packet::toeplitz;
 use crate::fake::virtio::*;
 use crate::fake::{clock, memory, message};
-use crate::steering::toeplitz;
 use gimbal_drivers::dma::DmaBuf;
 use gimbal_drivers::mmio::Mmio;
 use gimbal_drivers::nic::{HEADROOM, NicInfo, NicQueue, Offload, Outgoing};

@@ -15,12 +15,16 @@ pub const PREFETCHABLE: u32 = 8;
 /// Where the capabilities are, in words.
 pub const EXPRESS: usize = 0x40 / 4;
 pub const MSIX: usize = 0x50 / 4;
-const MSIX_BAR: usize = 2;
 
 /// What is behind a function's BARs. `dma` is whether the function may master the bus.
 pub trait Device {
     fn read(&mut self, offset: usize, width: usize) -> u64;
     fn write(&mut self, offset: usize, width: usize, value: u64, dma: bool);
+
+    /// For a device that tells its BARs apart.
+    fn write_bar(&mut self, _bar: usize, offset: usize, width: usize, value: u64, dma: bool) {
+        self.write(offset, width, value, dma);
+    }
 }
 
 pub struct Node {
@@ -98,14 +102,18 @@ impl Node {
         self
     }
 
-    pub fn msix(mut self, vectors: usize) -> Self {
+    pub fn msix(self, vectors: usize) -> Self {
+        self.msix_in(2, vectors)
+    }
+
+    pub fn msix_in(mut self, bar: usize, vectors: usize) -> Self {
         if vectors == 0 {
             return self;
         }
         self.msix_table = [0, 0, 0, 1].repeat(vectors);
         self.writable[MSIX] = 0xc000_0000;
         let control = (vectors as u32 - 1) << 16;
-        self.bar(MSIX_BAR, 4096, 0).capability(MSIX, &[0x11 | control, MSIX_BAR as u32])
+        self.bar(bar, 4096, 0).capability(MSIX, &[0x11 | control, bar as u32])
     }
 
     pub fn may_dma(&self) -> bool {
@@ -171,14 +179,16 @@ fn access(nodes: &mut [Node], address: u64, width: usize, write: Option<u64>, dm
     let Some((bar, offset)) = node.decoding_bar(address) else {
         return access(&mut node.children, address, width, write, dma);
     };
-    if bar == MSIX_BAR && !node.msix_table.is_empty() {
+    if bar == node.config[MSIX + 1] as usize && !node.msix_table.is_empty() {
         assert_eq!(width, 4);
         let word = &mut node.msix_table[offset / 4];
         *word = write.map_or(*word, |value| value as u32);
         return (*word).into();
     }
     match (&node.device, write) {
-        (Some(device), Some(value)) => device.borrow_mut().write(offset, width, value, dma),
+        (Some(device), Some(value)) => {
+            device.borrow_mut().write_bar(bar, offset, width, value, dma)
+        }
         (Some(device), None) => return device.borrow_mut().read(offset, width),
         (None, _) => node.latch = write.unwrap_or(node.latch),
     }
@@ -195,8 +205,14 @@ impl Fabric {
     }
 
     pub fn window(&self, bus_address: u64, len: u64, prefetchable: bool) -> Window<Block> {
-        let registers = Block { fabric: self.clone(), start: bus_address, len: len as usize };
+        let fabric = self.clone();
+        let registers =
+            Block::new(bus_address, len, move |at, width, write| fabric.access(at, width, write));
         Window { registers, bus_address, len, prefetchable }
+    }
+
+    pub fn access(&self, address: u64, width: usize, write: Option<u64>) -> u64 {
+        access(&mut self.0.borrow_mut(), address, width, write, true)
     }
 
     /// Enumerates with 256 MiB below 4 GiB and 1 GiB above.
@@ -236,19 +252,30 @@ impl ConfigSpace for Fabric {
     }
 }
 
-/// A range of bus addresses.
+/// Makes an access, given its address, its width and any value to write.
+type Bus = dyn Fn(u64, usize, Option<u64>) -> u64;
+
+/// A range of addresses.
 #[derive(Clone)]
 pub struct Block {
-    fabric: Fabric,
+    bus: Rc<Bus>,
     start: u64,
     len: usize,
 }
 
 impl Block {
+    pub fn new(
+        start: u64,
+        len: u64,
+        bus: impl Fn(u64, usize, Option<u64>) -> u64 + 'static,
+    ) -> Self {
+        Self { bus: Rc::new(bus), start, len: len as usize }
+    }
+
     fn access(&self, offset: usize, width: usize, write: Option<u64>) -> u64 {
         let address = self.start + offset as u64;
         assert!(offset + width <= self.len && address.is_multiple_of(width as u64));
-        access(&mut self.fabric.0.borrow_mut(), address, width, write, true)
+        (self.bus)(address, width, write)
     }
 }
 
@@ -267,7 +294,7 @@ macro_rules! widths {
 impl Registers for Block {
     fn window(&self, offset: usize, len: usize) -> Option<Self> {
         let start = self.start + offset as u64;
-        (offset + len <= self.len).then(|| Self { fabric: self.fabric.clone(), start, len })
+        (offset + len <= self.len).then(|| Self { bus: self.bus.clone(), start, len })
     }
 
     widths! { u8, read8, write8; u16, read16, write16; u32, read32, write32; u64, read64, write64; }

@@ -1,8 +1,11 @@
 //! Fake devices, and the machine that they sit in.
 
+pub mod bnxt;
 pub mod fabric;
+pub mod iproc;
 pub mod memory;
 pub mod nvme;
+pub mod packet;
 pub mod virtio;
 
 use gimbal_base::Instant;
