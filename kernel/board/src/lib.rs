@@ -62,6 +62,13 @@ pub struct Board {
     pub boot_count: Option<BootCount>,
 }
 
+impl Board {
+    /// Whether `word` is on the command line.
+    pub fn is_asked(&self, word: &str) -> bool {
+        self.command_line.split_ascii_whitespace().any(|it| it == word)
+    }
+}
+
 /// The register blocks of a GICv3.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gic {

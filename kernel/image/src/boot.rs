@@ -53,12 +53,15 @@ pub unsafe extern "C" fn from_loader(tree: *const u8, len: usize, level: u8) -> 
     let board = tree.as_ref().map_err(Clone::clone).and_then(Tree::board);
     let board = board.map_err(Error::from).and_then(checked).map(|mut board| {
         board.command_line = format!("{} {}", board.command_line, entry::built_in_command_line());
+        if board.is_asked("poll") {
+            board.gic.its = None;
+        }
         board
     });
 
     // With a bad board, the console is mapped all the same, to say what is wrong.
     let usable = board.as_ref().ok();
-    let asks = |word| usable.is_some_and(|it| it.command_line.split(' ').any(|it| it == word));
+    let asks = |word| usable.is_some_and(|it| it.is_asked(word));
     let source = tree.ok().filter(|_| asks(diagnose::WORD)).map(|tree| format!("{tree}"));
     let free = usable.map(|board| board.free_memory(entry::image())).unwrap_or_default();
     let uart = console.as_ref().map(|console| console.registers.clone());

@@ -5,10 +5,12 @@
 
 use crate::arch::entry;
 use crate::console::stage;
-use crate::{machine::Machine, say, stop::stop};
+use crate::serve::bridges::{self, Bus};
+use crate::{machine::Machine, say, stop::stop, time};
 use aarch64_cpu::registers::{CNTFRQ_EL0, ID_AA64ISAR0_EL1, MIDR_EL1, Readable};
 use alloc::{boxed::Box, string::String};
-use gimbal_board::{Board, BootCount, Family, MemoryRun, SocWord};
+use gimbal_board::{Board, BootCount, BridgeKind, Family, MemoryRun, SocWord};
+use gimbal_drivers::{bnxt, iproc};
 
 /// The word on the command line that asks for it.
 pub const WORD: &str = "diagnose";
@@ -60,5 +62,29 @@ pub fn hardware(mut machine: Machine) -> ! {
             Err(error) => say!("{error}"),
         }
     }
+    for index in 0..machine.board.bridges.len() {
+        bridge(&mut machine, index);
+    }
     stop("end of the diagnostic report")
+}
+
+fn bridge(machine: &mut Machine, index: usize) {
+    let Some(registers) = bridges::registers(machine, index) else { return };
+    let kind = machine.board.bridges[index].kind;
+    if kind == BridgeKind::IprocPaxb {
+        // Opening the port would reset its drives, and overwrite what there is to report.
+        return iproc::survey::paxb(&registers).for_each(|reading| say!("{reading}"));
+    }
+    let bus = bridges::open(machine, index, registers);
+    if kind == BridgeKind::IprocPaxc {
+        iproc::survey::paxc(registers, time::now).iter().for_each(|identity| say!("{identity}"));
+    }
+    let Some(Bus { mut config, functions, .. }) = bus else { return };
+    for function in functions.iter().filter(|function| bnxt::is_net(function)) {
+        stage!("asking the firmware of {}", function.address);
+        match bnxt::survey(&mut config, function, &mut machine.arena, &time::now) {
+            Ok(answers) => answers.iter().for_each(|answer| say!("{answer}")),
+            Err(error) => say!("it does not answer: {error}"),
+        }
+    }
 }

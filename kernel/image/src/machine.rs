@@ -61,6 +61,11 @@ impl Devices {
         self.bridges.get(bridge)?.decodes(&range).then(|| unsafe { mmio(&range) })
     }
 
+    /// The address of every message that [`Self::msi`] gives.
+    pub fn msi_address(&self) -> Option<u64> {
+        self.its.as_ref().map(Its::doorbell)
+    }
+
     /// The message by which the function at `requester` wakes `core`.
     ///
     /// The first call for a function fixes how many `events` it has, and the first for an `event`

@@ -159,6 +159,11 @@ impl Its {
         Some(its)
     }
 
+    /// Where functions write their messages.
+    pub fn doorbell(&self) -> u64 {
+        self.doorbell
+    }
+
     /// Sends `event`, one of the `events` of `source`, to `core`.
     pub fn route(
         &mut self,

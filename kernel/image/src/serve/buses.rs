@@ -1,22 +1,14 @@
 //! The PCIe buses, and the NIC on them.
 
+use super::bridges::{self, Bus};
+use super::nic::{self, Nic};
 use crate::{machine::Machine, say, stop::stop, time};
 use alloc::vec::Vec;
-use gimbal_board::{BridgeKind, WindowKind};
 use gimbal_config::Network;
-use gimbal_drivers::pci::{self, Ecam, Function, MsiMessage};
-use gimbal_drivers::virtio::{self, Net};
-use gimbal_drivers::{mmio::Mmio, steering::Route};
+use gimbal_drivers::pci::{Function, MsiMessage};
+use gimbal_drivers::{mmio::Mmio, nic::Options, steering::Route, virtio};
 use gimbal_kernel::{Layout, drive_port};
 use gimbal_wire::tcp::DISCOVERY_PORT;
-
-/// One host bridge and what is behind it.
-pub struct Bus {
-    /// Its number on the board.
-    bridge: usize,
-    pub config: Ecam<Mmio>,
-    pub functions: Vec<Function<Mmio>>,
-}
 
 pub struct Buses(pub Vec<Bus>);
 
@@ -29,30 +21,8 @@ pub struct Slot {
 
 impl Buses {
     pub fn scan(machine: &Machine) -> Self {
-        let scan = |(index, bridge): (usize, &gimbal_board::Bridge)| {
-            let map = |range| machine.devices.registers(index, range);
-            let (BridgeKind::Ecam, Some(registers)) = (bridge.kind, map(bridge.registers.clone()))
-            else {
-                say!("host bridge {index} is unused: there is no driver for it");
-                return None;
-            };
-            let memory = bridge.windows.iter().filter(|window| window.kind != WindowKind::Io);
-            let windows = memory.filter_map(|window| {
-                let registers = map(window.cpu..window.cpu.checked_add(window.size)?)?;
-                Some(pci::Window {
-                    registers,
-                    bus_address: window.bus,
-                    len: window.size,
-                    prefetchable: window.prefetchable,
-                })
-            });
-            let mut config = Ecam::new(registers, bridge.buses.clone());
-            let found =
-                pci::enumerate(&mut config, bridge.buses.clone(), &windows.collect::<Vec<_>>());
-            found.problems.iter().for_each(|problem| say!("{problem}"));
-            Some(Bus { bridge: index, config, functions: found.functions })
-        };
-        Self(machine.board.bridges.iter().enumerate().filter_map(scan).collect())
+        let open = |index| bridges::open(machine, index, bridges::registers(machine, index)?);
+        Self((0..machine.board.bridges.len()).filter_map(open).collect())
     }
 
     /// The functions of one kind, in the order of the wiring.
@@ -107,16 +77,16 @@ impl Buses {
         network: &Network,
         layout: Layout,
         drives: usize,
-    ) -> Net<Mmio> {
-        let Some(&slot) = self.find(virtio::is_net).first() else {
-            stop("there is no network card; add a virtio-net-pci device")
+    ) -> Nic {
+        let Some(&slot) = self.find(nic::is_nic).first() else {
+            stop("there is no network card; add a virtio-net-pci device or a Broadcom NetXtreme")
         };
         let interrupts = self.interrupts(machine, slot, &(0..layout.cores()).collect::<Vec<_>>());
         let ports = (0..drives).map(drive_port).chain([DISCOVERY_PORT]);
         let routes =
             ports.filter_map(|port| Some(Route { port, queue: layout.core_of_port(port)? as u16 }));
         let [a, b, c, d, e, ..] = machine.seed.to_le_bytes();
-        let options = virtio::Options {
+        let options = Options {
             pairs: layout.cores() as u16,
             interrupts: &interrupts,
             routes: &routes.collect::<Vec<_>>(),
@@ -125,15 +95,7 @@ impl Buses {
             // Unicast and locally administered.
             spare_mac: Some([0x02, a, b, c, d, e]),
         };
-        let bus = &mut self.0[slot.bus];
-        let net = Net::start(
-            &mut bus.config,
-            &bus.functions[slot.function],
-            &options,
-            &mut machine.arena,
-            &time::now,
-        )
-        .unwrap_or_else(|error| stop(format_args!("the network card failed: {error}")));
+        let net = nic::start(&mut self.0[slot.bus], slot.function, &options, &mut machine.arena);
         let info = &net.info;
         if info.mac[0] & 1 != 0 {
             stop("the network card has a multicast address");

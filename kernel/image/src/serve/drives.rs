@@ -1,7 +1,7 @@
 //! Starts the drives. One that fails keeps its number and is left out.
 
 use super::buses::{Buses, Slot};
-use crate::{machine::Machine, say, time};
+use crate::{console::stage, machine::Machine, say, time};
 use alloc::vec::Vec;
 use gimbal_drivers::{mmio::Mmio, nvme::Nvme};
 use gimbal_kernel::{Attached, Layout, drive_port};
@@ -18,6 +18,7 @@ pub fn start(
     for (number, &slot) in slots.iter().enumerate() {
         let interrupt = buses.interrupts(machine, slot, &[layout.core_of_drive(number)]).pop();
         let bus = &mut buses.0[slot.bus];
+        stage!("starting drive {number} at {}", bus.functions[slot.function].address);
         match Nvme::start(
             &mut bus.config,
             &bus.functions[slot.function],

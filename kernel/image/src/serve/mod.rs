@@ -1,7 +1,9 @@
 //! Runs the target on the machine: reads the configuration, starts the devices and then the cores.
 
+pub mod bridges;
 mod buses;
 mod drives;
+mod nic;
 mod report;
 
 use crate::arch::crc::HardwareCrc;
@@ -12,7 +14,7 @@ use buses::Buses;
 use gimbal_auth::Random;
 use gimbal_base::Span;
 use gimbal_config::{Address, Config};
-use gimbal_drivers::{mmio::Mmio, nvme, nvme::Nvme, virtio::NetQueue};
+use gimbal_drivers::{mmio::Mmio, nvme, nvme::Nvme};
 use gimbal_kernel::{
     Assembled, Blueprint, Core, Event, Layout, MAX_DRIVES, Parts, Platform, assemble,
 };
@@ -100,11 +102,7 @@ pub fn run(mut machine: Machine) -> ! {
 }
 
 #[inline(never)]
-fn work(
-    core: Core<NetQueue<Mmio>, Nvme<Mmio>, Board, Blueprint>,
-    mut cpu: Cpu,
-    polling: bool,
-) -> ! {
+fn work(core: Core<nic::NetQueue, Nvme<Mmio>, Board, Blueprint>, mut cpu: Cpu, polling: bool) -> ! {
     let mut core = core.start();
     let has_console = cpu.index() == 0;
     let mut pulse = watchdog::Pulse::default();

@@ -84,9 +84,12 @@ fn trimmed(path: &Path) -> Vec<u8> {
 fn qemu_enters_at_el1_with_drives_behind_a_switch() {
     isolated(|_| {
         let mut target = Target::new(OPEN, 3);
-        target.machine.command_line = "verbose".into();
+        target.machine.command_line = "verbose poll".into();
         target.machine.drives.iter_mut().for_each(|drive| drive.behind_switch = true);
-        shows(&serves(&target, &mut target.boot()), &["entered at EL1"]);
+        shows(
+            &serves(&target, &mut target.boot()),
+            &["entered at EL1", "starting drive 2 at 05:00.0", "polling: true"],
+        );
     });
 }
 
@@ -162,7 +165,7 @@ fn the_diagnostic_bundle_reports_and_touches_no_drive() {
         add(&mut target, &["-device", "virtio-rng-pci"]);
         let report = target.boot().console.until_end();
         shows(&report, &["diagnostic boot: EL1", "UEFI memory: 0x0040000000", "arm,gic-v3"]);
-        shows(&report, &["core 1 is up", "end of the diagnostic report"]);
+        shows(&report, &["core 1 is up", "1b36:0010", "end of the diagnostic report"]);
         // The tree's seed alone is shorter.
         let entropy = report.split(" bytes of entropy").next().unwrap().rsplit(' ').next().unwrap();
         assert!(entropy.parse::<u32>().unwrap() >= 64);
