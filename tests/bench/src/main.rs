@@ -10,6 +10,7 @@ mod sweep;
 mod symbols;
 mod table;
 mod trace;
+mod volume;
 
 use std::collections::VecDeque;
 use std::env;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::{Args, value_parser};
+use clap::{Args, ValueEnum, value_parser};
 use gimbal_e2e::{Guest, Lan, PATIENCE, Running, Target};
 use gimbal_initiator::{Nqn, Options, Subsystem, discover};
 use gimbal_qemu::{Backing, Drive, Machine, Network};
@@ -14,9 +14,8 @@ use tempfile::TempDir;
 use xtask::command::{Run, tool};
 
 use crate::monitor::Monitor;
+use crate::volume;
 
-const OFFLOADS: &str = "csum gso host_tso4 host_tso6 host_ecn host_ufo \
-                        guest_csum guest_tso4 guest_tso6 guest_ecn guest_ufo";
 const NVMET: &str = include_str!("nvmet.sh");
 
 /// The machine and the image's configuration.
@@ -29,20 +28,63 @@ pub struct Setup {
     /// Give the NIC a queue for each core, and RSS
     #[arg(long)]
     pub rss: bool,
-    /// Give the NIC no checksum or segmentation offloads
-    #[arg(long)]
-    pub no_offloads: bool,
+    /// The work that the NIC takes on
+    #[arg(long, default_value = "all")]
+    pub offloads: Offloads,
     /// The largest IP packet
     #[arg(long, default_value_t = 1500, value_parser = value_parser!(u16).range(576..=9600))]
     pub mtu: u16,
     /// Configure `scheduler = "off"`
     #[arg(long)]
     pub no_scheduler: bool,
+    /// Serve a volume on each drive, not the whole drive. Only the first tenant has one
+    #[arg(long)]
+    pub volume: bool,
 }
 
 impl Setup {
-    pub const STANDARD: Self =
-        Self { cores: 1, rss: false, no_offloads: false, mtu: 1500, no_scheduler: false };
+    pub const STANDARD: Self = Self {
+        cores: 1,
+        rss: false,
+        offloads: Offloads::All,
+        mtu: 1500,
+        no_scheduler: false,
+        volume: false,
+    };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Offloads {
+    /// Checksums, cutting what is sent and merging what is received
+    All,
+    /// Every received frame comes alone, as from the Stingray's NIC
+    NoMerging,
+    /// The image does it all
+    None,
+}
+
+impl Offloads {
+    /// The virtio features to withhold.
+    fn missing(self) -> &'static [&'static str] {
+        const FEATURES: [&str; 11] = [
+            "guest_tso4",
+            "guest_tso6",
+            "guest_ecn",
+            "guest_ufo",
+            "guest_csum",
+            "csum",
+            "gso",
+            "host_tso4",
+            "host_tso6",
+            "host_ecn",
+            "host_ufo",
+        ];
+        match self {
+            Self::All => &[],
+            Self::NoMerging => &FEATURES[..4],
+            Self::None => &FEATURES,
+        }
+    }
 }
 
 /// What the machine runs.
@@ -108,6 +150,9 @@ impl Rig {
                 guest.running
             }
         };
+        if setup.volume {
+            volume::create(address, setup.cores, &options(0).host, folder.path())?;
+        }
         let drives = discover(SocketAddr::from((address, FIRST_IO_PORT)), &options(0))?;
         ensure!(
             drives.len() == usize::from(setup.cores),
@@ -132,7 +177,8 @@ pub fn options(tenant: u16) -> Options {
 
 fn config(lan: &Lan, setup: Setup) -> String {
     let scheduler = if setup.no_scheduler { "scheduler = \"off\"\n" } else { "" };
-    format!("allow_any_host = true\n{scheduler}{}mtu = {}\n", lan.target_config(), setup.mtu)
+    let admin = if setup.volume { volume::admin_table() } else { String::new() };
+    format!("allow_any_host = true\n{scheduler}{}mtu = {}\n{admin}", lan.target_config(), setup.mtu)
 }
 
 fn qemu_options(setup: Setup, clock: Clock) -> Vec<String> {
@@ -140,7 +186,7 @@ fn qemu_options(setup: Setup, clock: Clock) -> Vec<String> {
     if clock == Clock::Instructions {
         options.extend(["-icount".into(), "shift=0".into()]);
     }
-    for offload in OFFLOADS.split_whitespace().filter(|_| setup.no_offloads) {
+    for offload in setup.offloads.missing() {
         options.extend(["-global".into(), format!("virtio-net-device.{offload}=off")]);
     }
     options

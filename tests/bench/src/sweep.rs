@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use gimbal_e2e::Lan;
 
 use crate::case::{Case, KIB, STANDARD, Size};
-use crate::rig::{Clock, Rig, Setup, Software};
+use crate::rig::{Clock, Offloads, Rig, Setup, Software};
 use crate::symbols::locate;
 use crate::table::{self, change, verdict, whole};
 
@@ -34,7 +34,7 @@ enum Group {
     Mix,
     /// Header and data digests
     Digests,
-    /// MTU 9000, and a NIC without offloads
+    /// MTU 9000, and NICs with fewer offloads
     Nic,
     /// 1,000 idle connections, and 64 busy ones
     Connections,
@@ -44,6 +44,8 @@ enum Group {
     Scheduler,
     /// 4 cores with 4 drives, with and without RSS
     Cores,
+    /// A volume against a whole drive
+    Volume,
 }
 
 impl Sweep {
@@ -80,24 +82,34 @@ impl Runner<'_> {
                 self.compare("Digests, against none", &STANDARD, with, Goal::OneCrcPass)
             }
             Group::Nic => [
-                ("MTU 9000, against 1500", Setup { mtu: 9000, ..usual }),
-                ("No offloads, against offloads", Setup { no_offloads: true, ..usual }),
-                ("No offloads and MTU 9000", Setup { no_offloads: true, mtu: 9000, ..usual }),
+                ("MTU 9000, against 1500", Offloads::All, 9000),
+                ("No merging of received frames", Offloads::NoMerging, 1500),
+                ("No merging, and MTU 9000", Offloads::NoMerging, 9000),
+                ("No offloads", Offloads::None, 1500),
+                ("No offloads, and MTU 9000", Offloads::None, 9000),
             ]
             .into_iter()
-            .try_for_each(|(title, setup)| {
-                self.compare(title, &STANDARD, |case| (setup, case), Goal::None)
+            .try_for_each(|(title, offloads, mtu)| {
+                let nic = |case| (Setup { offloads, mtu, ..usual }, case);
+                self.compare(title, &STANDARD, nic, Goal::None)
             }),
             Group::Connections => {
                 let idle = |case| (usual, Case { idle: 1000, ..case });
                 self.compare("1,000 idle connections", &[READ, WRITE], idle, Goal::Percent(5))?;
-                let busy = |case: Case| (usual, case.shaped(64, case.depth));
-                self.compare("64 busy connections", &[READ, WRITE], busy, Goal::Percent(50))
+                [32, 2].into_iter().try_for_each(|depth| {
+                    let busy = |case: Case| (usual, case.shaped(64, depth));
+                    let title = format!("64 busy connections, at depth {depth}");
+                    self.compare(&title, &[READ, WRITE], busy, Goal::Percent(50))
+                })
             }
             Group::Tenants => self.tenants(),
             Group::Scheduler => {
                 let off = |case| (Setup { no_scheduler: true, ..usual }, case);
                 self.compare("Scheduler off, against the default", &STANDARD, off, Goal::None)
+            }
+            Group::Volume => {
+                let volume = |case| (Setup { volume: true, ..usual }, case);
+                self.compare("A volume, against a whole drive", &STANDARD, volume, Goal::None)
             }
             Group::Cores => {
                 [("one NIC queue", false), ("RSS", true)].into_iter().try_for_each(|(nic, rss)| {
