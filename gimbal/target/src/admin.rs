@@ -6,7 +6,7 @@ use crate::queue::Role;
 use crate::request::{Flow, Job, RequestId, Stage};
 use crate::target::{Plan, from_host, no_data, to_host};
 use crate::tenants::VISITORS;
-use crate::{Buffer, LARGE_BUFFER, Target};
+use crate::{Buffer, Target, logs};
 use gimbal_auth::command as auth;
 use gimbal_switch::{Kind, Priority};
 use gimbal_wire::fabrics::{self, ConnectData, Property};
@@ -36,7 +36,7 @@ impl<B: Buffer> Target<B> {
         request.command = *command;
         let role = self.queues[request.queue].role;
         let with_data =
-            |flow, len| Plan { job: Job::Admin, flow, len, source: Source::for_admin(len) };
+            |flow, len| Plan { job: Job::Admin, flow, len, source: Source::for_admin(flow, len) };
         let from = |len| Ok(with_data(from_host(command, in_capsule, len)?, len));
         let to = |len| Ok(with_data(to_host(command, in_capsule, len)?, len));
         let message = || {
@@ -59,9 +59,7 @@ impl<B: Buffer> Target<B> {
             }
             (admin::IDENTIFY, ..) => to(identify::LEN as u32),
             (admin::GET_LOG_PAGE, ..) => {
-                let len =
-                    u32::try_from(command.log_range().1).ok().filter(|&len| len <= LARGE_BUFFER);
-                let plan = to(len.ok_or(Status::INVALID_FIELD)?)?;
+                let plan = to(logs::length(command)?)?;
                 // A queue's own buffer never goes to the drive, which might not give it back.
                 let for_drive = command.cdw10 as u8 == log::SMART && request.tenant() != VISITORS;
                 Ok(if for_drive {

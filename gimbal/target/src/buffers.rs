@@ -1,7 +1,7 @@
 //! Data buffers, and each tenant's budget of them.
 //!
-//! A tenant gets a buffer only while it holds fewer than are free. Alone it can take half of a
-//! pool, `n` greedy tenants settle at `1 / (n + 1)` each, and some always remain for a newcomer.
+//! A quarter of each pool is kept for tenants that hold none of it. Of the rest, a tenant gets a
+//! buffer only while it holds fewer than are free, so `n` greedy ones settle at `1 / (n + 1)` each.
 //! A request over budget waits: a write's data is asked for late, and in-capsule data stays in
 //! the transport, which closes the host's window.
 //!
@@ -52,8 +52,8 @@ impl Source {
         if len <= SMALL_BUFFER && flow != Flow::OnRequest { Self::Small } else { Self::Large }
     }
 
-    pub fn for_admin(len: u32) -> Self {
-        if len <= SMALL_BUFFER { Self::Private } else { Self::Large }
+    pub fn for_admin(flow: Flow, len: u32) -> Self {
+        if Self::for_io(flow, len) == Self::Small { Self::Private } else { Self::Large }
     }
 }
 
@@ -74,6 +74,7 @@ impl Linked for Share {
 #[derive(Debug)]
 pub(crate) struct Pool<B> {
     free: Vec<B>,
+    reserve: u32,
     shares: Vec<Share>,
     /// Tenants that wait while holding nothing, which happens only when nothing is free. Any
     /// other waiting tenant is looked at again when it gives a buffer back.
@@ -82,7 +83,12 @@ pub(crate) struct Pool<B> {
 
 impl<B> Pool<B> {
     pub fn new(free: Vec<B>, tenants: usize) -> Self {
-        Self { free, shares: vec![Share::default(); tenants], starved: List::new() }
+        Self {
+            reserve: free.len() as u32 / 4,
+            free,
+            shares: vec![Share::default(); tenants],
+            starved: List::new(),
+        }
     }
 
     pub fn free(&self) -> usize {
@@ -92,7 +98,8 @@ impl<B> Pool<B> {
     #[inline]
     fn take(&mut self, tenant: TenantId) -> Option<B> {
         let share = &mut self.shares[usize::from(tenant.0)];
-        if share.held as usize >= self.free.len() {
+        let kept = if share.held == 0 { 0 } else { share.held + self.reserve };
+        if kept as usize >= self.free.len() {
             return None;
         }
         share.held += 1;
@@ -198,7 +205,7 @@ impl<B: Buffer> Target<B> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn granted(&mut self, id: RequestId, buffer: B) {
         let request = &mut self.requests[id];
         request.buffer = Some(buffer);
@@ -211,6 +218,7 @@ impl<B: Buffer> Target<B> {
                 self.queues[queue].needs_data.push_back(&mut self.requests.all, id.0);
             }
         }
+        self.requests[id].since = self.now;
         self.queues[queue].inbound += 1;
         self.queues.signal(queue);
     }

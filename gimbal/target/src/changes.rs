@@ -83,13 +83,12 @@ impl<B: Buffer> Target<B> {
 
     /// Stops a queue's commands for the namespaces that are `gone`, and all those of a closed one.
     fn revoke(&mut self, queue: QueueId, gone: &[u32]) {
-        let role = self.queues[queue].role;
+        let (role, is_io) = (self.queues[queue].role, self.queues[queue].qid != 0);
         let mut next = self.queues[queue].live.front();
         while let Some(index) = next {
             next = self.queues[queue].live.after(&mut self.requests.all, index);
             let request = &mut self.requests[RequestId(index)];
-            let doomed =
-                role == Role::Closed || matches!(role, Role::Io(_)) && gone.contains(&request.nsid);
+            let doomed = role == Role::Closed || is_io && gone.contains(&request.nsid);
             if !doomed
                 || request.stage == Stage::Done
                 || matches!(request.job, Job::Admin | Job::Smart { .. } | Job::Revoked)

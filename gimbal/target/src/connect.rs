@@ -1,9 +1,10 @@
 //! Connect: who is admitted, and as which tenant.
 
 use crate::controller::Controller;
+use crate::directory::Admission;
 use crate::events::Events;
 use crate::management::Session;
-use crate::queue::Role;
+use crate::queue::{ADMIN_DEPTH, Role};
 use crate::request::RequestId;
 use crate::tenants::VISITORS;
 use crate::{Buffer, Ending, Notice, QUEUE_DEPTH, QueueId, Target, admin::Outcome};
@@ -20,6 +21,8 @@ const AUTHENTICATION_TIMEOUT: Span = Span::from_secs(60);
 
 /// Why a Connect failed: the status, and for a bad parameter its place.
 struct Refusal(Status, u64);
+
+const BUSY: Refusal = Refusal(Status::CONNECT_BUSY, 0);
 
 impl Refusal {
     fn in_command(offset: u16) -> Self {
@@ -62,7 +65,9 @@ impl<B: Buffer> Target<B> {
         if connect.format != 0 {
             return Err(Refusal(Status::CONNECT_FORMAT, 0));
         }
-        if connect.sqsize == 0 || connect.sqsize >= QUEUE_DEPTH {
+        if connect.sqsize == 0
+            || connect.sqsize >= if connect.qid == 0 { ADMIN_DEPTH } else { QUEUE_DEPTH }
+        {
             return Err(Refusal::in_command(Connect::SQSIZE_AT));
         }
         let roster = self.roster.clone();
@@ -80,11 +85,8 @@ impl<B: Buffer> Target<B> {
             if data.cntlid != ANY_CONTROLLER {
                 return Err(wrong_controller);
             }
-            let tenant = admission
-                .map(|admission| {
-                    self.enrol(host, admission).ok_or(Refusal(Status::CONNECT_BUSY, 0))
-                })
-                .transpose()?;
+            let tenant =
+                admission.map(|admission| self.enrol(host, admission).ok_or(BUSY)).transpose()?;
             let cntlid = self.controllers.next_cntlid();
             let id = self.controllers.insert(Controller {
                 cntlid,
@@ -93,6 +95,9 @@ impl<B: Buffer> Target<B> {
                 tenant,
                 admin: queue,
                 io_queues: heapless::Vec::new(),
+                granted: self
+                    .controllers
+                    .grant(&admission.map(Admission::policy).unwrap_or_default()),
                 kato_ms: connect.kato_ms,
                 last_heard: self.now,
                 events: Events::default(),
@@ -106,7 +111,7 @@ impl<B: Buffer> Target<B> {
             }
             (Role::Admin(id), id)
         } else {
-            if admission.is_none() || connect.qid > self.controllers.io_queues {
+            if admission.is_none() {
                 return Err(Refusal::in_command(Connect::QID_AT));
             }
             // Someone else's controller gets the same answer as none at all.
@@ -117,6 +122,12 @@ impl<B: Buffer> Target<B> {
                     && controller.hostid == data.hostid
             };
             let id = self.controllers.find(data.cntlid).filter(own).ok_or(wrong_controller)?;
+            if connect.qid > self.controllers[id].granted {
+                return Err(Refusal::in_command(Connect::QID_AT));
+            }
+            if self.controllers[id].tenant.is_some_and(|tenant| !self.has_queue_for(tenant)) {
+                return Err(BUSY);
+            }
             let controller = &mut self.controllers[id];
             let taken =
                 controller.io_queues.iter().any(|&other| self.queues[other].qid == connect.qid);

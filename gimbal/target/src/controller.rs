@@ -4,11 +4,11 @@ use crate::events::Events;
 use crate::management::Session;
 use crate::queue::Role;
 use crate::request::Stage;
-use crate::{Buffer, Ending, Notice, QUEUE_DEPTH, QueueId, Target, admin::Outcome};
+use crate::{Buffer, Ending, LARGE_BUFFER, Notice, QUEUE_DEPTH, QueueId, Target, admin::Outcome};
 use alloc::vec::Vec;
 use core::ops::{Index, IndexMut};
 use gimbal_base::{Instant, Span};
-use gimbal_switch::TenantId;
+use gimbal_switch::{Policy, TenantId};
 use gimbal_wire::fabrics::{MAX_CONTROLLER, Property};
 use gimbal_wire::register::{CAP, CC, CSTS, offset};
 use gimbal_wire::{Nqn, Status};
@@ -20,7 +20,7 @@ pub(crate) const VERSION: u32 = 0x0001_0400;
 pub(crate) const MAX_IO_QUEUES: usize = 64;
 /// How long hosts should wait for a reset to drain, in units of 500 ms.
 const READY_TIMEOUT: u64 = 60;
-/// Stands in for a keep-alive timeout of zero on a discovery controller.
+/// The longest that a discovery controller lives in silence, whatever its host asks for.
 const DISCOVERY_TIMEOUT: Span = Span::from_secs(120);
 
 /// A place in [`Controllers`], and not the id that hosts see.
@@ -36,6 +36,8 @@ pub(crate) struct Controller {
     pub tenant: Option<TenantId>,
     pub admin: QueueId,
     pub io_queues: heapless::Vec<QueueId, MAX_IO_QUEUES>,
+    /// How many IO queues it may have.
+    pub granted: u16,
     pub kato_ms: u32,
     pub last_heard: Instant,
     pub events: Events,
@@ -57,8 +59,8 @@ impl Controller {
 pub(crate) struct Controllers {
     slots: Vec<Option<Controller>>,
     last_cntlid: u16,
-    /// IO queues that each one is granted: few enough that one host cannot fill the port.
-    pub io_queues: u16,
+    /// The most IO queues that each one is granted: few enough that one host cannot fill the port.
+    io_queues: u16,
 }
 
 impl Controllers {
@@ -70,6 +72,19 @@ impl Controllers {
     pub fn iter(&self) -> impl Iterator<Item = (ControllerId, &Controller)> {
         let slots = self.slots.iter().enumerate();
         slots.filter_map(|(at, slot)| Some((ControllerId(at as u16), slot.as_ref()?)))
+    }
+
+    /// The IO queues for a host under `policy`. The switch breaks a cap rather than let a command
+    /// time out, so a host with a low cap gets no more queues than it can drain in time.
+    pub fn grant(&self, policy: &Policy) -> u16 {
+        const SECONDS: u64 = 8;
+        const USUAL_DEPTH: u64 = 128;
+        let by_bytes = policy.max_bytes_per_sec.map(|bytes| bytes.get() / u64::from(LARGE_BUFFER));
+        let per_second =
+            policy.max_iops.map(|iops| iops.get().into()).into_iter().chain(by_bytes).min();
+        per_second
+            .map_or(u64::MAX, |commands| commands * SECONDS / USUAL_DEPTH)
+            .clamp(1, self.io_queues.into()) as u16
     }
 
     pub fn find(&self, cntlid: u16) -> Option<ControllerId> {
@@ -217,6 +232,7 @@ impl<B: Buffer> Target<B> {
                 _ if self.queues[controller.admin].expires.is_some() => continue,
                 (0, Some(_)) => continue,
                 (0, None) => DISCOVERY_TIMEOUT,
+                (kato_ms, None) => DISCOVERY_TIMEOUT.min(Span::from_millis(kato_ms.into())),
                 (kato_ms, _) => Span::from_millis(kato_ms.into()),
             };
             if self.now - controller.last_heard > timeout {

@@ -3,7 +3,7 @@
 use alloc::{string::String, vec::Vec};
 use gimbal_auth::Preference;
 use gimbal_roster::{Roster, Tenant, Use};
-use gimbal_switch::Settings;
+use gimbal_switch::{Policy, Settings};
 use gimbal_wire::{Nqn, fabrics::DiscoveryEntry};
 
 /// One subsystem, as discovery offers it.
@@ -35,6 +35,12 @@ pub struct Directory {
 /// A host's right to a drive. Without a tenant, the host is one of its own.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Admission<'a>(pub Option<&'a Tenant>);
+
+impl Admission<'_> {
+    pub fn policy(self) -> Policy {
+        self.0.map(|tenant| tenant.policy).unwrap_or_default()
+    }
+}
 
 impl Listing {
     /// Every tenant may connect to a labelled drive, so that it sees its next volume arrive.

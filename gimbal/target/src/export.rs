@@ -13,6 +13,16 @@ use uuid::{Uuid, uuid};
 /// The UUID namespace of all of our names.
 const ROOT: Uuid = uuid!("6d1b0f0e-52c7-4f6b-9a53-0b8e6c1d7a24");
 
+/// The most that the drive is given in one command that moves no data, so that no tenant keeps it
+/// for long: log2 of the pages zeroed, and blocks deallocated.
+const MAX_ZEROES: u8 = 8;
+const MAX_DEALLOCATE: u32 = 1 << 21;
+
+/// The lower of our limit and the drive's, which is zero if it has none.
+fn within<T: Ord + Default>(drives: T, ours: T) -> T {
+    if drives == T::default() { ours } else { drives.min(ours) }
+}
+
 /// A drive, as a subsystem.
 #[derive(Clone, Debug)]
 pub struct Export {
@@ -32,10 +42,10 @@ pub struct Export {
     pub(crate) oncs: u16,
     pub(crate) warning_kelvin: u16,
     pub(crate) critical_kelvin: u16,
+    /// Log2 of the pages that one Write Zeroes may cover.
     pub(crate) zeroes_limit: u8,
     pub(crate) deallocate_ranges: u8,
-    pub(crate) deallocate_range_blocks: u32,
-    pub(crate) deallocate_blocks: u64,
+    pub(crate) deallocate_blocks: u32,
 }
 
 /// One of a drive's namespaces, under the drive's own id.
@@ -88,10 +98,10 @@ impl Export {
                 & (IdentifyController::ONCS_DSM | IdentifyController::ONCS_WRITE_ZEROES),
             warning_kelvin: drive.wctemp,
             critical_kelvin: drive.cctemp,
-            zeroes_limit: limits.wzsl,
-            deallocate_ranges: limits.dmrl,
-            deallocate_range_blocks: limits.dmrsl,
-            deallocate_blocks: limits.dmsl,
+            zeroes_limit: within(limits.wzsl, MAX_ZEROES),
+            deallocate_ranges: within(limits.dmrl, u8::MAX),
+            deallocate_blocks: within(limits.dmsl, within(limits.dmrsl, MAX_DEALLOCATE).into())
+                as u32,
         }
     }
 

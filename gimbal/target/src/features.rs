@@ -21,9 +21,7 @@ impl<B: Buffer> Target<B> {
             _ if command.cdw10 & SELECT != 0 => return Err(Status::INVALID_FIELD),
             (feature::ASYNC_EVENTS, _) => controller.events.mask,
             (feature::KEEP_ALIVE_TIMER, _) => controller.kato_ms,
-            (feature::NUMBER_OF_QUEUES, Some(_)) => {
-                u32::from(self.controllers.io_queues - 1) * 0x1_0001
-            }
+            (feature::NUMBER_OF_QUEUES, Some(_)) => u32::from(controller.granted - 1) * 0x1_0001,
             (feature::ARBITRATION, Some(_)) => ANY_BURST,
             (
                 feature::POWER_MANAGEMENT | feature::ERROR_RECOVERY | feature::WRITE_ATOMICITY,

@@ -60,8 +60,8 @@ impl<B: Buffer> Target<B> {
                 let mut limits = NvmLimits::default();
                 limits.wzsl = export.zeroes_limit;
                 limits.dmrl = export.deallocate_ranges;
-                limits.dmrsl = export.deallocate_range_blocks;
-                limits.dmsl = export.deallocate_blocks;
+                limits.dmrsl = export.deallocate_blocks;
+                limits.dmsl = export.deallocate_blocks.into();
                 out.copy_from_slice(limits.as_bytes());
             }
             _ => return Err(Status::INVALID_FIELD),

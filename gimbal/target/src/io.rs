@@ -28,7 +28,7 @@ pub(crate) fn ranges_len(command: &Command) -> u32 {
 }
 
 impl<B: Buffer> Target<B> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn plan_io(
         &mut self,
         id: RequestId,

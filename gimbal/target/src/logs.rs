@@ -1,7 +1,7 @@
 //! Get Log Page.
 
 use crate::controller::ControllerId;
-use crate::{Buffer, Export, QUEUE_DEPTH, Target, admin::Outcome};
+use crate::{Buffer, Export, SMALL_BUFFER, Target, admin::Outcome, queue::ADMIN_DEPTH};
 use gimbal_wire::fabrics::{ANY_CONTROLLER, DiscoveryEntry, DiscoveryHeader};
 use gimbal_wire::identify::IdentifyController;
 use gimbal_wire::{ALL_NAMESPACES, Command, Nqn, Status, admin, io, log};
@@ -25,6 +25,21 @@ impl Window<'_> {
             to[..len].copy_from_slice(&from[..len]);
         }
     }
+}
+
+/// The bytes that a command asks for. Anyone may ask, so they are bounded by what a page can hold.
+pub(crate) fn length(command: &Command) -> Result<u32, Status> {
+    let most = match command.cdw10 as u8 {
+        log::DISCOVERY => 64 * size_of::<DiscoveryEntry>() as u32,
+        log::ERRORS | log::SMART | log::FIRMWARE_SLOTS | log::CHANGED_NAMESPACES | log::EFFECTS => {
+            SMALL_BUFFER
+        }
+        _ => return Err(Status::INVALID_LOG_PAGE),
+    };
+    u32::try_from(command.log_range().1)
+        .ok()
+        .filter(|&len| len <= most)
+        .ok_or(Status::INVALID_FIELD)
 }
 
 impl<B: Buffer> Target<B> {
@@ -77,7 +92,7 @@ impl<B: Buffer> Target<B> {
         offered.fold(size_of::<DiscoveryHeader>(), |at, listing| {
             let mut entry = listing.route;
             entry.subtype = DiscoveryEntry::NVM_SUBSYSTEM;
-            (entry.cntlid, entry.asqsz) = (ANY_CONTROLLER, QUEUE_DEPTH);
+            (entry.cntlid, entry.asqsz) = (ANY_CONTROLLER, ADMIN_DEPTH);
             (entry.subnqn, entry.traddr) = (listing.nqn.to_field(), self.address);
             window.put(at, entry.as_bytes());
             at + size_of::<DiscoveryEntry>()

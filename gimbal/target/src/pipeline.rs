@@ -41,7 +41,7 @@ impl<B: Buffer> Target<B> {
             }
             let id = RequestId(self.switch.dispatch(self.now)?.0);
             let request = &mut self.requests[id];
-            (request.stage, request.dispatched) = (Stage::InDrive, self.now);
+            (request.stage, request.since) = (Stage::InDrive, self.now);
             match request.job {
                 Job::Smart { .. } => self.admin_backlog.push_back(&mut self.requests.all, id.0),
                 Job::Deallocate { .. } => break (id, QueueKind::Io, ranges_len(&request.command)),
@@ -79,7 +79,7 @@ impl<B: Buffer> Target<B> {
             Kind::Write => (&mut counters.write, request.io.bytes),
             _ => (&mut counters.other, 0),
         };
-        tally.record(bytes, request.dispatched - request.arrived, self.now - request.dispatched);
+        tally.record(bytes, request.since - request.arrived, self.now - request.since);
         let role = self.queues[request.queue].role;
         if !status.is_ok() {
             counters.errors += 1;

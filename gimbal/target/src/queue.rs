@@ -14,12 +14,17 @@ use gimbal_switch::{IoId, TenantId};
 /// The most commands that a queue may have outstanding.
 pub const QUEUE_DEPTH: u16 = 256;
 
+/// The same for any other than an IO queue. Hosts use 32, and its commands are not scheduled.
+pub(crate) const ADMIN_DEPTH: u16 = 64;
+
+/// A queue that no tenant has is safe for this long from being shed for a newcomer.
+const TENURE: Span = Span::from_secs(2);
 /// How long a queue may stay without a Connect. Linux opens all of its connections first.
 const CONNECT_TIMEOUT: Span = Span::from_secs(20);
 /// How long a queue outlives its time, so that a last reply gets out.
 const GRACE: Span = Span::from_millis(500);
-/// How long a host may owe data or leave replies unread without finishing a single command. By
-/// then its own timeout has struck.
+/// How long a host may owe one command's data, or leave its reply unread. By then its own timeout
+/// has struck.
 const STALL_TIMEOUT: Span = Span::from_secs(30);
 
 /// Names a queue. The transport picks it, below the number of connections.
@@ -42,6 +47,8 @@ pub enum Ending {
     Unauthenticated,
     #[error("the host's access was changed or withdrawn")]
     Revoked,
+    #[error("its place was needed, and it had not been admitted to a drive")]
+    Shed,
 }
 
 /// What a queue is for.
@@ -70,8 +77,7 @@ pub(crate) struct Queue<B> {
     pub inbound: u16,
     /// Since the last sweep, a command arrived.
     pub heard: bool,
-    /// Since the last sweep, a request was retired.
-    pub progressed: bool,
+
     signalled: bool,
     pub live: List<SIBLINGS>,
     pub replies: List,
@@ -81,7 +87,7 @@ pub(crate) struct Queue<B> {
     pub responder: Option<Box<Responder>>,
     /// When and why it is closed, unless its handshake has ended by then.
     pub expires: Option<(Instant, Ending)>,
-    stalls_at: Instant,
+    opened: Instant,
     link: Link,
 }
 
@@ -112,7 +118,7 @@ impl<B> Queues<B> {
             outstanding: 0,
             inbound: 0,
             heard: false,
-            progressed: false,
+
             signalled: false,
             live: List::new(),
             replies: List::new(),
@@ -121,7 +127,7 @@ impl<B> Queues<B> {
             private: Some(buffer),
             responder: None,
             expires: None,
-            stalls_at: Instant::NEVER,
+            opened: Instant::ZERO,
             link: Link::default(),
         };
         let mut all: Vec<_> = private.into_iter().map(closed).collect();
@@ -174,7 +180,7 @@ impl<B: Buffer> Target<B> {
         let queue = &mut self.queues[id];
         (queue.role, queue.tenant) = (Role::Unconnected, VISITORS);
         (queue.qid, queue.last_entry, queue.head) = (0, 0, 0);
-        (queue.route, queue.stalls_at) = (Route::default(), Instant::NEVER);
+        (queue.route, queue.opened) = (Route::default(), self.now);
         queue.expires = Some((self.now + CONNECT_TIMEOUT, Ending::NeverConnected));
     }
 
@@ -267,13 +273,56 @@ impl<B: Buffer> Target<B> {
     }
 
     /// Frees a request that waits nowhere.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, id: RequestId) {
         self.release(id);
         let queue = &mut self.queues[self.requests[id].queue];
         queue.outstanding -= 1;
         queue.live.remove(&mut self.requests.all, id.0);
         self.requests.remove(id);
+    }
+
+    fn is_stalled(&mut self, id: QueueId) -> bool {
+        let queue = &self.queues[id];
+        let mut next =
+            queue.live.front().filter(|_| queue.inbound != 0 || !queue.replies.is_empty());
+        while let Some(index) = next {
+            let request = &self.requests[RequestId(index)];
+            if matches!(request.stage, Stage::NeedsData | Stage::Receiving | Stage::Done)
+                && self.now >= request.since + STALL_TIMEOUT
+            {
+                return true;
+            }
+            next = queue.live.after(&mut self.requests.all, index);
+        }
+        false
+    }
+
+    /// Makes room for a new connection, by closing the oldest queue of those that anyone may open.
+    pub fn shed(&mut self) -> Option<QueueId> {
+        let is_visitor = |queue: &Queue<B>| match queue.role {
+            Role::Unconnected | Role::Locked(_) => true,
+            Role::Admin(controller) => {
+                queue.tenant == VISITORS && !self.controllers[controller].is_admin
+            }
+            _ => false,
+        };
+        let visitors = self.queues.in_use().filter(|&id| is_visitor(&self.queues[id]));
+        let oldest = visitors
+            .min_by_key(|&id| self.queues[id].opened)
+            .filter(|&id| self.now >= self.queues[id].opened + TENURE)?;
+        self.close(oldest, Ending::Shed);
+        Some(oldest)
+    }
+
+    /// Whether a tenant may have one more queue. It may hold seven times what is left for others.
+    pub(crate) fn has_queue_for(&self, tenant: TenantId) -> bool {
+        let admitted = |queue: &&Queue<B>| {
+            matches!(queue.role, Role::Admin(_) | Role::Io(_)) && queue.tenant != VISITORS
+        };
+        let admitted = self.queues.all.iter().filter(admitted);
+        let own = admitted.clone().filter(|queue| queue.tenant == tenant).count();
+        own < 7 * usize::from(self.queues.system().0).saturating_sub(admitted.count() + 1)
     }
 
     /// Enforces the timeouts. Call it about once a second, which is their resolution.
@@ -288,10 +337,7 @@ impl<B: Buffer> Target<B> {
                 if core::mem::take(&mut queue.heard) {
                     self.controllers[controller].last_heard = self.now;
                 }
-                let waits_for_host = queue.inbound != 0 || !queue.replies.is_empty();
-                if core::mem::take(&mut queue.progressed) || !waits_for_host {
-                    queue.stalls_at = self.now + STALL_TIMEOUT;
-                } else if self.now >= queue.stalls_at {
+                if self.is_stalled(id) {
                     self.close(id, Ending::Stalled);
                 }
             }

@@ -4,7 +4,7 @@ use crate::{buffers::Source, queue::QueueId};
 use alloc::vec::Vec;
 use core::ops::{Index, IndexMut};
 use gimbal_base::{Instant, Link, Linked, List};
-use gimbal_switch::{Io, TenantId};
+use gimbal_switch::{Io, Kind, Priority, TenantId};
 use gimbal_wire::{Command, Status};
 
 /// Names a request until it is retired.
@@ -76,9 +76,10 @@ pub(crate) struct Request<B> {
     /// Absent before it is granted, and while the drive has it.
     pub buffer: Option<B>,
     pub result: u64,
-    /// When it came, or when the drive ended its last step; and when it last left the switch.
+    /// When it came, or when the drive ended its last step.
     pub arrived: Instant,
-    pub dispatched: Instant,
+    /// Since when it has been waiting for the drive, or for the host.
+    pub since: Instant,
     /// The namespace that the host named.
     pub nsid: u32,
     /// What the switch charges, and to whom.
@@ -122,15 +123,46 @@ impl<B> Requests<B> {
         Self { all: Vec::with_capacity(capacity), free: List::new() }
     }
 
-    /// The caller keeps within the capacity, by bounding each queue.
-    #[inline]
-    pub fn insert(&mut self, request: Request<B>) -> RequestId {
-        if let Some(index) = self.free.pop_front(&mut self.all) {
-            self.all[index as usize] = request;
-            return RequestId(index);
-        }
-        self.all.push(request);
-        RequestId(self.all.len() as u32 - 1)
+    /// Makes a request that has only just arrived, and so has no plan yet. The caller keeps within
+    /// the capacity, by bounding each queue.
+    #[inline(always)]
+    pub fn insert(
+        &mut self,
+        queue: QueueId,
+        tenant: TenantId,
+        host: &Command,
+        now: Instant,
+    ) -> RequestId {
+        let index = self.free.pop_front(&mut self.all).unwrap_or_else(|| self.grow());
+        let request = &mut self.all[index as usize];
+        (request.queue, request.cid, request.nsid, request.arrived) =
+            (queue, host.cid, host.nsid, now);
+        request.io = Io { tenant, kind: Kind::Admin, bytes: 0, priority: Priority::Normal };
+        (request.result, request.stage, request.flow) = (0, Stage::NeedsBuffer, Flow::None);
+        RequestId(index)
+    }
+
+    #[cold]
+    fn grow(&mut self) -> u32 {
+        self.all.push(Request {
+            command: Command::default(),
+            buffer: None,
+            result: 0,
+            arrived: Instant::ZERO,
+            since: Instant::ZERO,
+            nsid: 0,
+            io: Io { tenant: TenantId(0), kind: Kind::Admin, bytes: 0, priority: Priority::Normal },
+            len: 0,
+            queue: QueueId(0),
+            cid: 0,
+            status: Status::SUCCESS,
+            stage: Stage::Done,
+            flow: Flow::None,
+            job: Job::Admin,
+            source: Source::Private,
+            links: [Link::default(); 2],
+        });
+        self.all.len() as u32 - 1
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 
 use crate::request::{Job, Request, RequestId};
 use crate::spaces::Space;
-use crate::{Buffer, SMALL_BUFFER, Target, io::ranges_len};
+use crate::{Buffer, Export, SMALL_BUFFER, Target, io::ranges_len};
 use gimbal_roster::label_guard;
 use gimbal_switch::Priority;
 use gimbal_wire::{ALL_NAMESPACES, Command, DsmRange, Status, io, log, log::SMART_LEN};
@@ -31,7 +31,7 @@ impl<B: Buffer> Target<B> {
     #[inline(never)]
     pub(crate) fn step(&mut self, id: RequestId, last: Option<Status>) {
         let request = &mut self.requests[id];
-        let space = self.spaces.get(request.nsid);
+        let space = self.spaces.get(request.nsid).zip(self.export.as_ref());
         let next = match (request.job, last, space) {
             (Job::Revoked, ..) => Next::End(Status::INVALID_NAMESPACE),
             (_, Some(status), _) if !status.is_ok() => Next::End(status),
@@ -47,12 +47,12 @@ impl<B: Buffer> Target<B> {
             }
             (Job::Smart { offset }, Some(_), _) => request.trim_smart(offset.into()),
             (Job::Guarded { offset }, ..) => request.guard(offset, last.is_some()),
-            (Job::Pieces { lba, blocks }, _, Some(space)) => {
-                request.piece(space, lba, blocks, last.is_some())
+            (Job::Pieces { lba, blocks }, _, Some((space, export))) => {
+                request.piece(space, export, lba, blocks, last.is_some())
             }
-            (Job::CheckRanges, _, Some(space)) => request.check_ranges(space),
-            (Job::Deallocate { ranges, from }, _, Some(space)) => {
-                request.deallocate(space, ranges, from)
+            (Job::CheckRanges, _, Some((space, export))) => request.check_ranges(space, export),
+            (Job::Deallocate { ranges, from }, _, Some((space, export))) => {
+                request.deallocate(space, export, ranges, from)
             }
             _ => Next::End(Status::INTERNAL),
         };
@@ -96,7 +96,14 @@ impl<B: Buffer> Request<B> {
 
     /// Does one run's part of the blocks that are left. The drive always uses the start of the
     /// buffer, so a write goes from the front and a read from the back, and the data is moved along.
-    fn piece(&mut self, space: &Space, lba: u64, blocks: u32, after_another: bool) -> Next {
+    fn piece(
+        &mut self,
+        space: &Space,
+        export: &Export,
+        lba: u64,
+        blocks: u32,
+        after_another: bool,
+    ) -> Next {
         let (opcode, shift) = (self.command.opcode, space.base.block_shift);
         let (done, left) = (self.io.bytes as usize, (blocks as usize) << shift);
         match opcode {
@@ -109,7 +116,12 @@ impl<B: Buffer> Request<B> {
         }
         let end = lba + u64::from(blocks);
         let run = space.run(if opcode == io::READ { end - 1 } else { lba });
-        let (from, to) = (lba.max(run.from), end.min(run.to));
+        let most = if opcode == io::WRITE_ZEROES {
+            4096 << export.zeroes_limit >> shift
+        } else {
+            blocks.into()
+        };
+        let (from, to) = (lba.max(run.from), end.min(run.to).min(lba + most));
         let count = (to - from) as u32;
         self.job =
             Job::Pieces { lba: if opcode == io::READ { lba } else { to }, blocks: blocks - count };
@@ -118,7 +130,7 @@ impl<B: Buffer> Request<B> {
         Next::Drive
     }
 
-    fn check_ranges(&mut self, space: &Space) -> Next {
+    fn check_ranges(&mut self, space: &Space, export: &Export) -> Next {
         let len = ranges_len(&self.command) as usize;
         if !ranges(&self.data()[..len]).all(|range| space.holds(range.lba, range.blocks)) {
             return Next::End(Status::LBA_OUT_OF_RANGE);
@@ -128,12 +140,12 @@ impl<B: Buffer> Request<B> {
             return Next::End(Status::SUCCESS);
         }
         self.data().copy_within(..len, HOST_RANGES_AT);
-        self.deallocate(space, (len / RANGE_LEN) as u16, 0)
+        self.deallocate(space, export, (len / RANGE_LEN) as u16, 0)
     }
 
-    /// Deallocates what the host's `count` ranges have in the first run that they touch, looking no
+    /// Deallocates what the host's `count` ranges have in the first stretch that they touch, looking no
     /// earlier than block `from`.
-    fn deallocate(&mut self, space: &Space, count: u16, from: u64) -> Next {
+    fn deallocate(&mut self, space: &Space, export: &Export, count: u16, from: u64) -> Next {
         let (own, host) = self.data().split_at_mut(HOST_RANGES_AT);
         let host = &host[..usize::from(count) * RANGE_LEN];
         let within = |from: u64, to: u64| {
@@ -146,14 +158,15 @@ impl<B: Buffer> Request<B> {
             return Next::End(Status::SUCCESS);
         };
         let run = space.run(first);
+        let end = run.to.min(first + u64::from(export.deallocate_blocks));
         let (mut written, mut covered) = (0, 0);
-        for (blocks, entry) in within(first, run.to).zip(own.chunks_exact_mut(RANGE_LEN)) {
+        for (blocks, entry) in within(first, end).zip(own.chunks_exact_mut(RANGE_LEN)) {
             let (lba, blocks) =
                 (blocks.start.wrapping_add(run.shift), (blocks.end - blocks.start) as u32);
             entry.copy_from_slice(DsmRange { attributes: 0, blocks, lba }.as_bytes());
             (written, covered) = (written + 1, covered + u64::from(blocks));
         }
-        self.job = Job::Deallocate { ranges: count, from: run.to };
+        self.job = Job::Deallocate { ranges: count, from: end };
         self.command.cdw10 = written - 1;
         self.io.bytes = (covered << space.base.block_shift).try_into().unwrap_or(u32::MAX);
         Next::Drive

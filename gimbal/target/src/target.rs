@@ -3,7 +3,7 @@
 use crate::buffers::{Pool, Source};
 use crate::controller::Controllers;
 use crate::orders::Unwritten;
-use crate::queue::{Queues, Role};
+use crate::queue::{ADMIN_DEPTH, Queues, Role};
 use crate::request::{Flow, Job, Request, RequestId, Requests, Stage};
 use crate::spaces::Spaces;
 use crate::tenants::{Tenant, VISITORS};
@@ -12,9 +12,9 @@ use crate::{
 };
 use alloc::{collections::VecDeque, sync::Arc, vec::Vec};
 use gimbal_auth::{Failure, Random};
-use gimbal_base::{Instant, Link, List};
+use gimbal_base::{Instant, List};
 use gimbal_roster::{Counters, Roster, Use};
-use gimbal_switch::{Io, Kind, Limits, Priority, Switch};
+use gimbal_switch::{Limits, Switch};
 use gimbal_wire::{Command, Completion, Nqn, Sgl, Status, fabrics, text};
 
 /// The drive behind a target.
@@ -199,36 +199,14 @@ impl<B: Buffer> Target<B> {
         in_capsule: u32,
     ) -> Result<Option<RequestId>, Overrun> {
         let queue = &mut self.queues[id];
-        if queue.outstanding == QUEUE_DEPTH {
+        if queue.outstanding >= if queue.qid == 0 { ADMIN_DEPTH } else { QUEUE_DEPTH } {
             return Err(Overrun);
         }
         queue.outstanding += 1;
         queue.heard = true;
         queue.head = if queue.head == queue.last_entry { 0 } else { queue.head + 1 };
         let role = queue.role;
-        let request = self.requests.insert(Request {
-            command: Command::default(),
-            buffer: None,
-            result: 0,
-            arrived: self.now,
-            dispatched: self.now,
-            nsid: command.nsid,
-            io: Io {
-                tenant: queue.tenant,
-                kind: Kind::Admin,
-                bytes: 0,
-                priority: Priority::Normal,
-            },
-            len: 0,
-            queue: id,
-            cid: command.cid,
-            status: Status::SUCCESS,
-            stage: Stage::NeedsBuffer,
-            flow: Flow::None,
-            job: Job::Admin,
-            source: Source::Private,
-            links: [Link::default(); 2],
-        });
+        let request = self.requests.insert(id, queue.tenant, command, self.now);
         queue.live.push_back(&mut self.requests.all, request.0);
 
         let plan = match role {
@@ -312,14 +290,14 @@ impl<B: Buffer> Target<B> {
     #[inline]
     pub fn retire(&mut self, queue: QueueId) {
         let queue = &mut self.queues[queue];
-        queue.progressed = true;
+
         if let Some(index) = queue.replies.pop_front(&mut self.requests.all) {
             self.remove(RequestId(index));
         }
     }
 
     /// Runs a request that has all it needs.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start(&mut self, id: RequestId) {
         match self.requests[id].job {
             Job::Forward | Job::Smart { .. } => self.schedule(id),
@@ -332,7 +310,7 @@ impl<B: Buffer> Target<B> {
     #[inline]
     pub(crate) fn finish(&mut self, id: RequestId, status: Status) {
         let request = &mut self.requests[id];
-        (request.status, request.stage) = (status, Stage::Done);
+        (request.status, request.stage, request.since) = (status, Stage::Done, self.now);
         let queue = request.queue;
         self.queues[queue].replies.push_back(&mut self.requests.all, id.0);
         self.queues.signal(queue);

@@ -65,13 +65,14 @@ impl<B: Buffer> Target<B> {
         let idle =
             || tenants.iter().position(|tenant| tenant.controllers == 0 && tenant.orphans == 0);
         let at = known.or_else(unused).or_else(idle)?;
-        let (id, tenant) = (TenantId(at as u16), &mut tenants[at]);
+        let id = Some(TenantId(at as u16)).filter(|&id| self.has_queue_for(id))?;
+        let tenant = &mut self.tenants[at];
         if known.is_none() {
             self.turnover += u64::from(tenant.who.is_some());
             self.departed += &core::mem::take(&mut tenant.counters);
             tenant.who = who;
             self.switch.reset_tenant(id);
-            self.switch.set_policy(id, admission.0.map(|tenant| tenant.policy).unwrap_or_default());
+            self.switch.set_policy(id, admission.policy());
         }
         tenant.controllers += 1;
         Some(id)

@@ -200,6 +200,13 @@ impl<C: Crc32c> Connection<C> {
         sends
     }
 
+    /// Resets a connection whose queue the target has closed, without waiting for anything.
+    pub fn evict<N: NicQueue>(&mut self, stack: &mut Stack<N>) {
+        self.socket().abort();
+        // Without a buffer for the reset, the peer gets one when it next sends.
+        let _ = stack.transmit(&mut self.sockets, self.peer);
+    }
+
     pub fn violation(&self) -> Option<Violation> {
         self.engine.violation()
     }

@@ -65,7 +65,7 @@ impl<N: NicQueue> phy::Device for Device<'_, N> {
     }
 
     fn transmit(&mut self, _: smoltcp::time::Instant) -> Option<&mut Link<N>> {
-        self.link.can_send().then_some(self.link)
+        self.link.has_buffer().then_some(self.link)
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
@@ -181,7 +181,7 @@ impl Control {
         platform: &impl Platform,
         now: Instant,
     ) {
-        if !link.can_send() {
+        if !link.has_buffer() {
             self.wake_at = now + BUFFER_RETRY;
             return;
         }
@@ -269,7 +269,7 @@ impl Control {
             target_hardware_addr: EthernetAddress([0; 6]),
             target_protocol_addr: about,
         };
-        if link.can_send() {
+        if link.has_buffer() {
             link.consume(ETHERNET_HEADER + request.buffer_len(), |bytes| {
                 let mut frame = EthernetFrame::new_unchecked(bytes);
                 ethernet.emit(&mut frame);

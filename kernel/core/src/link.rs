@@ -10,8 +10,9 @@ use gimbal_drivers::dma::DmaBuf;
 use gimbal_drivers::nic::{Incoming, NicInfo, NicQueue, Outgoing};
 use rtrb::{Consumer, Producer};
 
-/// Transmit buffers kept for the acknowledgements and resets that arrivals provoke.
-const RESERVED: usize = 2;
+/// Transmit buffers that replies never take. They are for ARP and DHCP, and for the
+/// acknowledgements and resets that arrivals provoke.
+const RESERVED: usize = 4;
 
 /// What a buffer is for. With its core, this makes its `home`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -164,7 +165,12 @@ impl<N: NicQueue> Link<N> {
         assert!(pushed, "the ring to core {core} has room for every buffer");
     }
 
-    /// Whether there is a buffer for a frame that we start.
+    /// Whether [`Self::buffer`] has one.
+    pub fn has_buffer(&self) -> bool {
+        !self.free.is_empty()
+    }
+
+    /// Whether there is a buffer for a connection's replies.
     #[inline]
     pub fn can_send(&self) -> bool {
         self.free.len() > RESERVED

@@ -3,8 +3,8 @@
 //! Nothing here uses a waker. The control core polls every task when its bell rings, and once a
 //! second besides.
 
-use crate::mail::{Errand, Letter, Office, Slot};
-use crate::{Layout, MAX_DRIVES, Platform, drive_port};
+use crate::mail::{DataSlot, Errand, Letter, Office, Slot};
+use crate::{Layout, Platform, drive_port};
 use alloc::{rc::Rc, sync::Arc, vec::Vec};
 use core::cell::{Cell, RefCell};
 use core::future::poll_fn;
@@ -17,7 +17,7 @@ use gimbal_target::Order;
 use gimbal_wire::{Status, tcp::DISCOVERY_PORT};
 
 /// How long a drive may take over one of the manager's commands, its turn in the switch included.
-const ORDER_TIMEOUT: Span = Span::from_secs(25);
+const ORDER_TIMEOUT: Span = Span::from_secs(40);
 
 /// How many of a task's steps, each of a few microseconds, run between two passes over the IO.
 const STEPS_PER_PASS: u32 = 4;
@@ -38,9 +38,9 @@ pub(crate) struct Cores<P> {
     pub drives: Vec<usize>,
     pub random: RefCell<Option<Random>>,
     pub pulse: Rc<Pulse>,
-    /// Drives that have kept an order for too long. A write might still land, over anything written
-    /// since, so they are given nothing more.
-    pub stuck: [Cell<bool>; MAX_DRIVES],
+    /// Writes that were given up on, each with its drive. One might still land, over anything
+    /// written since, so the drive is given nothing more until it has ended.
+    pub late: RefCell<Vec<(usize, DataSlot)>>,
 }
 
 fn answered<T>(slot: &Slot<T>) -> Poll<T> {
@@ -57,14 +57,16 @@ impl<P: Platform> Cores<P> {
     }
 
     async fn order(&self, drive: usize, order: Order) -> Result<Vec<u8>, Status> {
-        if self.stuck[drive].get() {
+        self.late.borrow_mut().retain(|(_, slot)| answered(slot).is_pending());
+        if self.late.borrow().iter().any(|&(stuck, _)| stuck == drive) {
             return Err(Status::INTERNAL);
         }
+        let writes = matches!(order, Order::Write { .. } | Order::Zero { .. });
         let deadline = self.now() + ORDER_TIMEOUT;
         let slot = self.send(drive_port(drive), |slot| Errand::Order(order, slot));
         poll_fn(|_| match answered(&slot) {
             Poll::Pending if self.now() >= deadline => {
-                self.stuck[drive].set(true);
+                self.late.borrow_mut().extend(writes.then(|| (drive, slot.clone())));
                 Poll::Ready(Err(Status::INTERNAL))
             }
             other => other,

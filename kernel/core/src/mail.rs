@@ -16,9 +16,11 @@ const MAX_UNREAD: usize = 64;
 /// Where the answer to an errand is left.
 pub(crate) type Slot<T> = Arc<SpinMutex<Option<T>>>;
 
+pub(crate) type DataSlot = Slot<Result<Vec<u8>, Status>>;
+
 /// What management wants of a port. Each task has few of them out at once, and tasks are bounded.
 pub(crate) enum Errand {
-    Order(Order, Slot<Result<Vec<u8>, Status>>),
+    Order(Order, DataSlot),
     Survey(Slot<DriveStats>),
     /// Answered once the drive has nothing left that the roster forbids.
     Obey(Arc<Roster>, Slot<()>),

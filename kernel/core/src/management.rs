@@ -54,7 +54,7 @@ impl<P: Platform + Clone + 'static> Management<P> {
             drives: blueprint.drives.iter().map(|drive| drive.number).collect(),
             random: RefCell::new(blueprint.random),
             pulse: pulse.clone(),
-            stuck: Default::default(),
+            late: RefCell::default(),
         };
         let manager = Rc::new(Manager::new(&blueprint.config, blueprint.drives, cores));
         let started = Rc::new(Cell::new(false));

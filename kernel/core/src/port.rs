@@ -116,12 +116,15 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
     pub fn deliver<N: NicQueue>(
         &mut self,
         stack: &mut Stack<N>,
+        office: &Office<P>,
         segment: &Segment<'_>,
         peer: Mac,
         now: Instant,
     ) {
         let known = self.flows.get(&segment.flow()).copied();
-        let Some(index) = known.or_else(|| self.accept(segment, now)).map(usize::from) else {
+        let Some(index) =
+            known.or_else(|| self.accept(stack, office, segment, now)).map(usize::from)
+        else {
             return stack.refuse(peer, segment.packet);
         };
         let connection = &mut self.connections[index];
@@ -137,14 +140,26 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
 
     /// smoltcp has no backlog, so a socket starts to listen just as its SYN arrives.
     #[cold]
-    fn accept(&mut self, segment: &Segment<'_>, now: Instant) -> Option<u16> {
+    fn accept<N: NicQueue>(
+        &mut self,
+        stack: &mut Stack<N>,
+        office: &Office<P>,
+        segment: &Segment<'_>,
+        now: Instant,
+    ) -> Option<u16> {
         if !segment.opens() {
             return None;
+        }
+        self.target.set_time(now);
+        if self.free.is_empty()
+            && let Some(QueueId(index)) = self.target.shed()
+        {
+            self.connections[usize::from(index)].evict(stack);
+            self.wind_down(index.into(), office, now);
         }
         self.overflowed |= self.free.is_empty();
         let index = self.free.pop()?;
         self.flows.insert(segment.flow(), index).expect("the table holds every connection");
-        self.target.set_time(now);
         self.connections[usize::from(index)].open(&mut self.target, self.number, segment.flow());
         Some(index)
     }
@@ -193,12 +208,7 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
 
     /// Sends replies, until the budget or the link's buffers run out.
     #[inline]
-    pub fn answer<N: NicQueue>(
-        &mut self,
-        stack: &mut Stack<N>,
-        platform: &Office<P>,
-        now: Instant,
-    ) {
+    pub fn answer<N: NicQueue>(&mut self, stack: &mut Stack<N>, office: &Office<P>, now: Instant) {
         while let Some(QueueId(index)) = self.target.next_signalled() {
             self.output.add(&mut self.connections, index.into());
             // It may have stopped reading for want of the buffer that it now has.
@@ -221,16 +231,16 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
             } else if has_socket && connection.is_serving(&self.target) {
                 self.timed.add(&mut self.connections, index);
             } else {
-                self.wind_down(index, platform, now);
+                self.wind_down(index, office, now);
             }
         }
-        stack.link.flush(platform);
+        stack.link.flush(office);
         // Replies gave buffers back, for which commands may have been waiting.
         self.submit();
     }
 
     #[cold]
-    fn wind_down(&mut self, index: usize, platform: &Office<P>, now: Instant) {
+    fn wind_down(&mut self, index: usize, office: &Office<P>, now: Instant) {
         let connection = &mut self.connections[index];
         let was = connection.phase;
         if matches!(was, Phase::Open | Phase::Closing(_))
@@ -240,7 +250,7 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
         }
         let connection = &mut self.connections[index];
         if let (Phase::Open, Some(violation)) = (was, connection.violation()) {
-            platform.report(&Event::Violation(connection.flow.address(), violation));
+            office.report(&Event::Violation(connection.flow.address(), violation));
         }
         match connection.phase {
             Phase::Free => {}
@@ -258,9 +268,9 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
     }
 
     /// Looks after the drive, and has each connection with a timer running polled, unless it has since gone quiet.
-    pub fn tick(&mut self, platform: &Office<P>, now: Instant) {
+    pub fn tick(&mut self, office: &Office<P>, now: Instant) {
         if let Some(health) = self.drive.as_mut().and_then(|drive| drive.supervise(now)) {
-            platform.report(&Event::Drive(self.number, health));
+            office.report(&Event::Drive(self.number, health));
         }
         while let Some(index) = self.timed.take(&mut self.connections) {
             if !self.connections[index].is_quiet(&self.target) {
@@ -268,12 +278,12 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
             }
         }
         while let Some(notice) = self.target.next_notice() {
-            platform.report(&Event::Target(self.number, notice));
+            office.report(&Event::Target(self.number, notice));
         }
     }
 
     /// The work of once a second.
-    pub fn sweep(&mut self, platform: &Office<P>) {
+    pub fn sweep(&mut self, office: &Office<P>) {
         self.target.sweep();
         self.probe = (self.probe + 1) % PROBE_ONE_IN;
         for &index in
@@ -282,7 +292,7 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
             self.output.add(&mut self.connections, index.into());
         }
         if core::mem::take(&mut self.overflowed) {
-            platform.report(&Event::PortFull(self.number));
+            office.report(&Event::PortFull(self.number));
         }
     }
 

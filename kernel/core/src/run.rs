@@ -208,7 +208,7 @@ impl<N: NicQueue, D: DriveQueue, P: Platform + Clone + 'static> Core<N, D, P> {
         };
         let peer = gateway.unwrap_or(segment.sender);
         match self.ports.iter_mut().find(|port| port.number == segment.port()) {
-            Some(port) => port.deliver(&mut self.stack, segment, peer, now),
+            Some(port) => port.deliver(&mut self.stack, &self.office, segment, peer, now),
             None => self.stack.refuse(peer, segment.packet),
         }
     }

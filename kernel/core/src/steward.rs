@@ -1,14 +1,11 @@
 //! Runs management's errands on the core that owns a port, a small step in each pass.
 
 use crate::Platform;
-use crate::mail::{Errand, Office, Slot};
+use crate::mail::{DataSlot, Errand, Office, Slot};
 use alloc::{collections::VecDeque, vec::Vec};
 use gimbal_drivers::dma::DmaBuf;
 use gimbal_roster::DriveStats;
 use gimbal_target::{MAX_ORDERS, Order, Survey, Target};
-use gimbal_wire::Status;
-
-type DataSlot = Slot<Result<Vec<u8>, Status>>;
 
 #[derive(Default)]
 pub(crate) struct Steward {

@@ -62,12 +62,10 @@ fn smart_is_the_drives_and_logs_leak_nothing_past_their_end() {
         rig.fetch(admin, Command::get_log(page, ALL_NAMESPACES, offset, len), len as usize)
     };
     assert_eq!(page(log::SMART, 0, 512), Ok(vec![SMART_BYTE; 512]));
-    assert_eq!(
-        page(log::SMART, 500, 16_384),
-        Ok(text::padded::<16_384>(&[SMART_BYTE; 12], 0).into())
-    );
+    assert_eq!(page(log::SMART, 500, 8192), Ok(text::padded::<8192>(&[SMART_BYTE; 12], 0).into()));
     assert_eq!(page(log::ERRORS, 0, 4096), Ok(vec![0; 4096]));
     assert_eq!(page(log::EFFECTS, 1024, 12), Ok(vec![1, 0, 0, 0, 3, 0, 0, 0, 1, 0, 0, 0]));
+    assert_eq!(page(log::ERRORS, 0, 131_072), Err(Status::INVALID_FIELD));
     assert_eq!(page(log::SMART, 516, 4), Err(Status::INVALID_FIELD));
     assert_eq!(page(log::DISCOVERY, 0, 1024), Err(Status::INVALID_LOG_PAGE));
 }
