@@ -171,7 +171,7 @@ impl Card {
                 self.table = (0..=usize::from(word(6))).map(|entry| word(10 + 2 * entry)).collect();
                 let end = 10 + 2 * self.table.len();
                 (self.live_pairs, self.key) = (word(end), request[end + 3..].to_vec());
-                assert_eq!(self.key.len(), request[end + 2].into());
+                assert_eq!(self.key.len(), usize::from(request[end + 2]));
             }
             _ => panic!("command {request:?}"),
         }

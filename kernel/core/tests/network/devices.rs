@@ -1,32 +1,75 @@
 //! A NIC and a drive in memory, and a platform that records what it is asked.
 
-use gimbal_drivers::dma::DmaBuf;
+use gimbal_base::Instant;
+use gimbal_drivers::dma::{Arena, DmaBuf};
 use gimbal_drivers::drive::{DriveQueue, Finished, Tag};
-use gimbal_drivers::nic::{HEADROOM, Incoming, NicQueue, Offload, Outgoing};
-use gimbal_kernel::{Event, Platform};
+use gimbal_drivers::nic::{HEADROOM, Incoming, NicInfo, NicQueue, Offload, Outgoing};
+use gimbal_kernel::{Event, Layout, Platform};
 use gimbal_wire::{Command, PortableCrc, QueueKind, Status, io};
 use std::{cell::RefCell, collections::VecDeque, rc::Rc};
 
 pub const DRIVE_BYTES: usize = 4 << 20;
 
-/// The card's side of one queue pair. It has no offloads.
+/// A NIC as the wire and the interrupt controller see it.
+pub trait Card {
+    type Queue: NicQueue;
+
+    fn start(&mut self, layout: Layout, arena: &mut Arena) -> (NicInfo, Vec<Self::Queue>);
+    /// Returns false if there is no buffer for the frame.
+    fn deliver(&mut self, frame: &[u8], now: Instant) -> bool;
+    fn collect(&mut self) -> Option<Vec<u8>>;
+    fn take_interrupt(&mut self, queue: usize) -> bool;
+}
+
+/// A card without offloads. Frames go round its queues with no regard for their port.
+pub struct Plain(pub Vec<Nic>);
+
+impl Card for Plain {
+    type Queue = Nic;
+
+    fn start(&mut self, _: Layout, _: &mut Arena) -> (NicInfo, Vec<Nic>) {
+        let info = NicInfo {
+            mac: [2; 6],
+            mtu: 1500,
+            checksums: false,
+            segments_up_to: None,
+            receives_up_to: 1514,
+            receive_slots: 32,
+        };
+        (info, self.0.clone())
+    }
+
+    fn deliver(&mut self, frame: &[u8], now: Instant) -> bool {
+        const TURN_NANOS: u64 = 3_200_000;
+        self.0[(now.nanos() / TURN_NANOS) as usize % self.0.len()].0.borrow_mut().deliver(frame)
+    }
+
+    fn collect(&mut self) -> Option<Vec<u8>> {
+        self.0.iter().find_map(|nic| nic.0.borrow_mut().collect())
+    }
+
+    fn take_interrupt(&mut self, queue: usize) -> bool {
+        self.0.get(queue).is_some_and(|nic| std::mem::take(&mut nic.0.borrow_mut().interrupt))
+    }
+}
+
+/// The card's side of one queue pair.
 #[derive(Default)]
-pub struct Card {
+struct Pair {
     posted: VecDeque<DmaBuf>,
     arrived: VecDeque<Incoming>,
     sending: VecDeque<Outgoing>,
     sent: VecDeque<DmaBuf>,
     /// Whether an interrupt is asked for on an arrival, and on a departure.
     armed: [bool; 2],
-    pub interrupt: bool,
+    interrupt: bool,
 }
 
-impl Card {
+impl Pair {
     /// A small ring, so that it is often full.
     const SEND_SLOTS: usize = 4;
 
-    /// Returns false if there is no buffer for the frame.
-    pub fn deliver(&mut self, frame: &[u8]) -> bool {
+    fn deliver(&mut self, frame: &[u8]) -> bool {
         let Some(mut buffer) = self.posted.pop_front() else { return false };
         buffer[HEADROOM..][..frame.len()].copy_from_slice(frame);
         self.arrived.push_back(Incoming { buffer, len: frame.len() as u32, verified: false });
@@ -34,7 +77,7 @@ impl Card {
         true
     }
 
-    pub fn collect(&mut self) -> Option<Vec<u8>> {
+    fn collect(&mut self) -> Option<Vec<u8>> {
         let Outgoing { buffer, len, offload } = self.sending.pop_front()?;
         assert_eq!(offload, Offload::None);
         let frame = buffer[HEADROOM..][..len as usize].to_vec();
@@ -45,7 +88,7 @@ impl Card {
 }
 
 #[derive(Clone, Default)]
-pub struct Nic(pub Rc<RefCell<Card>>);
+pub struct Nic(Rc<RefCell<Pair>>);
 
 impl NicQueue for Nic {
     fn post(&mut self, buffer: DmaBuf) {
@@ -58,7 +101,7 @@ impl NicQueue for Nic {
 
     fn can_send(&self) -> bool {
         let card = self.0.borrow();
-        card.sending.len() + card.sent.len() < Card::SEND_SLOTS
+        card.sending.len() + card.sent.len() < Pair::SEND_SLOTS
     }
 
     fn send(&mut self, frame: Outgoing) {

@@ -1,8 +1,14 @@
 //! The per-core loop with its TCP stack, against a host on a simulated wire.
 
+mod bnxt;
 mod devices;
+#[path = "../../../../drivers/tests/devices/fake/mod.rs"]
+#[expect(unused, reason = "of the drivers' models, only the NIC is used here")]
+mod fake;
 mod world;
 
+use bnxt::Bnxt;
+use devices::Card;
 use gimbal_base::Span;
 use gimbal_kernel::{Event, drive_port};
 use gimbal_wire::fabrics::{self, ANY_CONTROLLER, Connect, ConnectData, Property};
@@ -17,7 +23,13 @@ use zerocopy::{FromBytes, IntoBytes};
 
 const PLAIN: Framing = Framing { digests: 0, alignment: 0 };
 
-fn ask(world: &mut World, queue: SocketHandle, mut command: Command, data: &[u8], len: usize) {
+fn ask(
+    world: &mut World<impl Card>,
+    queue: SocketHandle,
+    mut command: Command,
+    data: &[u8],
+    len: usize,
+) {
     command.set_sgl(
         if data.is_empty() { Sgl::TRANSPORT } else { Sgl::IN_CAPSULE },
         len.max(data.len()) as u32,
@@ -27,7 +39,7 @@ fn ask(world: &mut World, queue: SocketHandle, mut command: Command, data: &[u8]
     world.send(queue, &[capsule.as_bytes(), data].concat());
 }
 
-fn answer(world: &mut World, queue: SocketHandle, len: usize) -> (u64, Vec<u8>) {
+fn answer(world: &mut World<impl Card>, queue: SocketHandle, len: usize) -> (u64, Vec<u8>) {
     let data = if len == 0 { Vec::new() } else { world.receive(queue, 24 + len).split_off(24) };
     let completion =
         ResponseCapsule::read_from_bytes(&world.receive(queue, 24)).unwrap().completion;
@@ -36,7 +48,7 @@ fn answer(world: &mut World, queue: SocketHandle, len: usize) -> (u64, Vec<u8>) 
 }
 
 fn run(
-    world: &mut World,
+    world: &mut World<impl Card>,
     queue: SocketHandle,
     command: Command,
     data: &[u8],
@@ -47,7 +59,7 @@ fn run(
 }
 
 /// The admin and IO queue of a new controller.
-fn connect(world: &mut World, drive: usize) -> [SocketHandle; 2] {
+fn connect(world: &mut World<impl Card>, drive: usize) -> [SocketHandle; 2] {
     let mut cntlid = ANY_CONTROLLER;
     [0, 1].map(|qid| {
         let queue = world.dial(drive_port(drive));
@@ -75,7 +87,7 @@ fn connect(world: &mut World, drive: usize) -> [SocketHandle; 2] {
 }
 
 /// Writes 128 KiB to each queue and reads it back several times over, all queues at once.
-fn exercise(world: &mut World, queues: &[SocketHandle], rng: &mut SmallRng) {
+fn exercise(world: &mut World<impl Card>, queues: &[SocketHandle], rng: &mut SmallRng) {
     let data: Vec<Vec<u8>> =
         queues.iter().map(|_| (0..128 << 10).map(|_| rng.random()).collect()).collect();
     for (&queue, data) in queues.iter().zip(&data) {
@@ -93,36 +105,84 @@ fn exercise(world: &mut World, queues: &[SocketHandle], rng: &mut SmallRng) {
     }
 }
 
+/// Exercises every drive, hangs up, and expects everything to be given back.
+fn serve_all(world: &mut World<impl Card>) {
+    let spare = world.spare();
+    let hosts: Vec<_> = (0..world.subsystems.len()).map(|drive| connect(world, drive)).collect();
+    let (start, io): (_, Vec<_>) = (world.now, hosts.iter().map(|[_, io]| *io).collect());
+    exercise(world, &io, &mut SmallRng::seed_from_u64(1));
+    assert!(world.now - start < Span::from_millis(500), "something waited for the sweep");
+    hosts.iter().for_each(|&[admin, _]| world.socket(admin).close());
+    world.until(|world| io.iter().all(|&queue| !world.socket(queue).may_recv()));
+    world.until(|world| world.spare() == spare);
+}
+
+/// Exercises two drives while frames are lost and damaged.
+fn serve_in_a_storm(world: &mut World<impl Card>, seed: u64) {
+    let mut rng = SmallRng::seed_from_u64(seed);
+    let queues = [0, 1].map(|drive| connect(world, drive)[1]);
+    let mut weather = SmallRng::from_rng(&mut rng);
+    world.weather = Box::new(move |_, frame| {
+        if weather.random_ratio(1, 100) {
+            let at = weather.random_range(14..frame.len());
+            frame[at] ^= 0x10;
+        }
+        !weather.random_ratio(1, 50)
+    });
+    exercise(world, &queues, &mut rng);
+}
+
+fn over_bnxt(model: fake::bnxt::Card, mtu: u16, cores: usize, drives: usize) -> World<Bnxt> {
+    World::over(Bnxt { model: Rc::new(model.into()), mtu, drives }, cores, drives)
+}
+
 #[test]
 fn io_reaches_every_drive_whichever_core_its_frames_arrive_on() {
     for (cores, queues, drives) in [(1, 1, 2), (4, 1, 3), (3, 3, 2), (3, 2, 3)] {
-        let mut world = World::new(cores, queues, drives);
-        let spare = world.spare();
-        let hosts: Vec<_> = (0..drives).map(|drive| connect(&mut world, drive)).collect();
-        let (start, io): (_, Vec<_>) = (world.now, hosts.iter().map(|[_, io]| *io).collect());
-        exercise(&mut world, &io, &mut SmallRng::seed_from_u64(1));
-        assert!(world.now - start < Span::from_millis(500), "something waited for the sweep");
-        hosts.iter().for_each(|&[admin, _]| world.socket(admin).close());
-        world.until(|world| io.iter().all(|&queue| !world.socket(queue).may_recv()));
-        world.until(|world| world.spare() == spare);
+        serve_all(&mut World::new(cores, queues, drives));
     }
 }
 
 #[test]
 fn lost_and_damaged_frames_cost_time_but_no_data() {
-    for seed in 0..3 {
-        let (mut world, mut rng) = (World::new(2, 1, 2), SmallRng::seed_from_u64(seed));
-        let queues = [0, 1].map(|drive| connect(&mut world, drive)[1]);
-        let mut weather = SmallRng::from_rng(&mut rng);
-        world.weather = Box::new(move |_, frame| {
-            if weather.random_ratio(1, 100) {
-                let at = weather.random_range(14..frame.len());
-                frame[at] ^= 0x10;
-            }
-            !weather.random_ratio(1, 50)
+    (0..3).for_each(|seed| serve_in_a_storm(&mut World::new(2, 1, 2), seed));
+    serve_in_a_storm(&mut over_bnxt(Default::default(), 1500, 2, 2), 0);
+}
+
+#[test]
+fn io_crosses_a_bnxt_card_with_its_offloads_however_it_steers() {
+    for (mtu, queues, reverses_key) in [(1500, 3, false), (9000, 3, true), (9000, 1, false)] {
+        let mut model = fake::bnxt::Card::default();
+        (model.firmware.grants, model.reverses_key) = (queues, reverses_key);
+        let mut world = over_bnxt(model, mtu, 3, 3);
+        let longest = Rc::new(RefCell::new([0; 2]));
+        let seen = longest.clone();
+        world.weather = Box::new(move |to_host, frame| {
+            let longest = &mut seen.borrow_mut()[usize::from(to_host)];
+            *longest = frame.len().max(*longest);
+            true
         });
-        exercise(&mut world, &queues, &mut rng);
+        serve_all(&mut world);
+        let model = world.card.model.borrow();
+        assert!(model.segmented > 0 && model.verified > 0);
+        assert_eq!(*longest.borrow(), [14 + usize::from(mtu); 2]);
     }
+}
+
+#[test]
+fn a_lost_link_is_reported_and_io_goes_on_when_it_returns() {
+    let mut world = over_bnxt(Default::default(), 1500, 2, 2);
+    let [_, queue] = connect(&mut world, 1);
+    let (_, before) = run(&mut world, queue, Command::blocks(io::READ, 1, 0, 256), &[], 128 << 10);
+    ask(&mut world, queue, Command::blocks(io::READ, 1, 0, 256), &[], 128 << 10);
+    world.until(|world| world.socket(queue).can_recv());
+    for up in [false, true] {
+        assert!(world.socket(queue).recv_queue() < 128 << 10);
+        world.card.model.borrow_mut().set_link(up);
+        world.until(|world| world.platform.events.borrow().last() == Some(&Event::Link(up)));
+    }
+    assert_eq!(answer(&mut world, queue, 128 << 10).1, before);
+    exercise(&mut world, &[queue], &mut SmallRng::seed_from_u64(1));
 }
 
 #[test]

@@ -1,10 +1,11 @@
 //! The cores, a wire and one host, in virtual time. A core runs only when it would on the real
 //! machine, so a lost wake-up shows as a hang.
 
-use crate::devices::{DRIVE_BYTES, Nic, RamDrive, Recorder};
+use crate::devices::{Card, DRIVE_BYTES, Nic, Plain, RamDrive, Recorder};
+use crate::fake::memory;
 use gimbal_base::{Instant, Span};
 use gimbal_config::Config;
-use gimbal_drivers::{dma::Arena, drive::MAX_TRANSFER, nic::NicInfo};
+use gimbal_drivers::drive::MAX_TRANSFER;
 use gimbal_kernel::{Attached, Core, Layout, Parts, assemble};
 use gimbal_target::Export;
 use gimbal_wire::identify::{IdentifyController, IdentifyNamespace};
@@ -22,6 +23,7 @@ const STEP: Span = Span::from_micros(50);
 /// The host's end of the wire.
 #[derive(Default)]
 pub struct Wire {
+    longest_frame: usize,
     to_host: VecDeque<Vec<u8>>,
     pub to_target: VecDeque<Vec<u8>>,
 }
@@ -54,7 +56,8 @@ impl phy::Device for Wire {
 
     fn capabilities(&self) -> DeviceCapabilities {
         let mut capabilities = DeviceCapabilities::default();
-        (capabilities.medium, capabilities.max_transmission_unit) = (Medium::Ethernet, 1514);
+        (capabilities.medium, capabilities.max_transmission_unit) =
+            (Medium::Ethernet, self.longest_frame);
         capabilities
     }
 }
@@ -62,9 +65,9 @@ impl phy::Device for Wire {
 /// Decides a frame's fate, and may damage it. The flag is set if it goes to the host.
 pub type Weather = Box<dyn FnMut(bool, &mut Vec<u8>) -> bool>;
 
-pub struct World {
+pub struct World<C: Card = Plain> {
     /// Each with the time until which it sleeps.
-    pub cores: Vec<(Core<Nic, RamDrive, Recorder>, Instant)>,
+    pub cores: Vec<(Core<C::Queue, RamDrive, Recorder>, Instant)>,
     pub subsystems: Vec<Nqn>,
     pub connections: usize,
     pub platform: Recorder,
@@ -73,15 +76,20 @@ pub struct World {
     pub now: Instant,
     /// How many passes all cores have made.
     pub passes: u64,
-    nics: Vec<Nic>,
+    pub card: C,
     host: Interface,
     sockets: SocketSet<'static>,
     next_port: u16,
 }
 
 impl World {
-    /// Frames go round the `queues` with no regard for their port.
     pub fn new(cores: usize, queues: usize, drives: usize) -> Self {
+        Self::over(Plain((0..queues).map(|_| Nic::default()).collect()), cores, drives)
+    }
+}
+
+impl<C: Card> World<C> {
+    pub fn over(mut card: C, cores: usize, drives: usize) -> Self {
         let attach = |number| {
             let mut controller = IdentifyController::default();
             controller.sn = text::padded(format!("S{number}").as_bytes(), b' ');
@@ -94,30 +102,22 @@ impl World {
         };
         let drives: Vec<_> = (0..drives).map(attach).collect();
         let subsystems = drives.iter().map(|drive| drive.export.nqn.clone()).collect();
-        let (platform, nics): (Recorder, Vec<Nic>) =
-            (Recorder::default(), (0..queues).map(|_| Nic::default()).collect());
+        let (platform, layout) = (Recorder::default(), Layout::new(cores, drives.len()));
+        let mut arena = memory::arena(64 << 20);
+        let (nic, nic_queues) = card.start(layout, &mut arena);
         let parts = Parts {
             config: Config::parse(CONFIG.as_bytes()).unwrap(),
-            layout: Layout::new(cores, drives.len()),
-            nic: NicInfo {
-                mac: [2; 6],
-                mtu: 1500,
-                checksums: false,
-                segments_up_to: None,
-                receives_up_to: 1514,
-                receive_slots: 32,
-            },
-            nic_queues: nics.clone(),
+            layout,
+            nic,
+            nic_queues,
             drives,
             platform: platform.clone(),
             seed: 1,
             random: None,
         };
-        let mut arena = Arena::default();
-        arena.add(vec![0; 64 << 20].leak());
         let assembled = assemble(parts, &mut arena, |_| (), Instant::ZERO).unwrap();
 
-        let mut wire = Wire::default();
+        let mut wire = Wire { longest_frame: 14 + usize::from(nic.mtu), ..Wire::default() };
         let config = iface::Config::new(EthernetAddress([6; 6]).into());
         let mut host = Interface::new(config, &mut wire, smoltcp::time::Instant::ZERO);
         host.update_ip_addrs(|addresses| {
@@ -132,7 +132,7 @@ impl World {
             weather: Box::new(|_, _| true),
             now: Instant::ZERO,
             passes: 0,
-            nics,
+            card,
             host,
             sockets: SocketSet::new(Vec::new()),
             next_port: 30_000,
@@ -146,18 +146,14 @@ impl World {
         // The host's clock runs fast too, so that its retransmissions come as soon as Linux's.
         let host_time = smoltcp::time::Instant::from_micros((self.now.nanos() / 100) as i64);
         self.host.poll(host_time, &mut self.wire, &mut self.sockets);
-        let nic = &self.nics[(self.now.nanos() / STEP.nanos() / 64) as usize % self.nics.len()];
         while let Some(mut frame) = self.wire.to_target.pop_front() {
-            if (self.weather)(false, &mut frame) && !nic.0.borrow_mut().deliver(&frame) {
+            if (self.weather)(false, &mut frame) && !self.card.deliver(&frame, self.now) {
                 self.wire.to_target.push_front(frame);
                 break;
             }
         }
         for (index, (core, asleep_until)) in self.cores.iter_mut().enumerate() {
-            let interrupt = self
-                .nics
-                .get(index)
-                .is_some_and(|nic| std::mem::take(&mut nic.0.borrow_mut().interrupt));
+            let interrupt = self.card.take_interrupt(index);
             let woken =
                 self.platform.woken.replace(self.platform.woken.get() & !(1 << index)) >> index & 1
                     != 0;
@@ -167,11 +163,9 @@ impl World {
                 self.passes += 1;
             }
         }
-        for nic in &self.nics {
-            while let Some(mut frame) = nic.0.borrow_mut().collect() {
-                if (self.weather)(true, &mut frame) {
-                    self.wire.to_host.push_back(frame);
-                }
+        while let Some(mut frame) = self.card.collect() {
+            if (self.weather)(true, &mut frame) {
+                self.wire.to_host.push_back(frame);
             }
         }
     }

@@ -299,7 +299,7 @@ impl Firmware {
                 return answer(24);
             }
             0x93 => {
-                assert_eq!(request.take::<u32>(16), VNIC.into());
+                assert_eq!(request.take::<u32>(16), u32::from(VNIC));
                 setup.broadcasts = request.take::<u32>(20) == 0x8;
             }
             0x27 => {
@@ -376,7 +376,7 @@ impl Firmware {
         let (rings, first_id) = match kind {
             1 => {
                 let class = if self.interface >= [1, 9, 1] { LOSSY_CLASS } else { LOSSLESS_CLASS };
-                assert_eq!(request.take::<u16>(48), class.into());
+                assert_eq!(request.take::<u16>(48), u16::from(class));
                 (&mut setup.transmit, TRANSMIT)
             }
             2 => (&mut setup.receive, RECEIVE),
