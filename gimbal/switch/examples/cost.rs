@@ -49,7 +49,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         for _ in 0..BATCH {
             let Some((_, id)) = drive.pop_front_if(|(ends, _)| *ends <= now) else { break };
             std::hint::black_box(switch.complete(id, true, now));
-            switch.enqueue(id, read(id.0), now);
+            switch.enqueue_since(id, read(id.0), std::hint::black_box(now), now);
             done += 1;
         }
     }

@@ -96,7 +96,7 @@ impl Ingress {
     }
 
     /// Puts a tenant that is in no list into the round in which `due` comes.
-    #[inline]
+    #[inline(always)]
     pub fn activate(&mut self, index: u32, due: u64) {
         let round = self.rounds.file(&mut self.tenants, index, due);
         self.tenants[index as usize].place = Place::Active(round);

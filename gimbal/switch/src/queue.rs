@@ -25,7 +25,7 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Entry {
     link: Link,
-    /// When it reached its present stage.
+    /// When its host began to wait for it, or once it is at the drive, when it went there.
     pub since: Instant,
     pub tenant: TenantId,
     priority: Priority,

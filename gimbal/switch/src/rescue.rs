@@ -43,9 +43,12 @@ impl Rescue {
         }
         while self.in_flight <= ingress.in_flight / ONE_IN {
             let index = self.tenants.pop_front(&mut ingress.tenants)?;
-            ingress.tenants[index as usize].overdue = false;
+            let tenant = &mut ingress.tenants[index as usize];
+            (tenant.overdue, tenant.hurried) = (false, tenant.hurried.min(tenant.queues.len()));
             if let Some(id) = overdue(ingress, index, now) {
                 ingress.extract(id);
+                let tenant = &mut ingress.tenants[index as usize];
+                tenant.hurried = tenant.hurried.saturating_sub(1).min(tenant.queues.len());
                 ingress.launch(id, Stage::Rescued, now);
                 self.in_flight += 1;
                 self.enlist(ingress, index, now);
@@ -53,6 +56,15 @@ impl Rescue {
             }
         }
         None
+    }
+
+    /// Takes note of an IO that was already overdue when it joined this tenant's queue.
+    #[cold]
+    pub fn hurry(&mut self, ingress: &mut Ingress, index: u32, now: Instant) {
+        let tenant = &mut ingress.tenants[index as usize];
+        tenant.hurried = tenant.queues.len();
+        self.enlist(ingress, index, now);
+        ingress.chores_at = Instant::ZERO;
     }
 
     pub fn complete(&mut self) {
@@ -68,6 +80,7 @@ impl Rescue {
 }
 
 fn overdue(ingress: &Ingress, index: u32, now: Instant) -> Option<u32> {
-    let id = ingress.tenants[index as usize].queues.oldest(&ingress.entries)?;
-    (now - ingress.entries[id as usize].since >= PATIENCE).then_some(id)
+    let tenant = &ingress.tenants[index as usize];
+    let id = tenant.queues.oldest(&ingress.entries)?;
+    (tenant.hurried > 0 || now - ingress.entries[id as usize].since >= PATIENCE).then_some(id)
 }

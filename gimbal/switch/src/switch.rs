@@ -6,7 +6,7 @@ use crate::queue::Stage;
 use crate::tenant::{Place, Tenant};
 use crate::{Credit, Io, IoId, Limits, Policy, Scheduler, Settings, TenantId};
 use crate::{PaperConstants, Snapshot, TenantSnapshot};
-use crate::{adaptive::Adaptive, ingress::Ingress, paper::Paper, rescue::Rescue};
+use crate::{adaptive::Adaptive, ingress::Ingress, paper::Paper, rescue::PATIENCE, rescue::Rescue};
 
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "there is one a drive, and a box costs a load an IO")]
@@ -67,10 +67,25 @@ impl Switch {
         }
     }
 
-    /// Queues an IO.
+    /// Queues an IO that its host has been waiting for `since` some time before, as for a buffer.
+    /// That wait counts towards the bound on the IO's whole wait.
+    #[inline]
+    pub fn enqueue_since(&mut self, id: IoId, io: Io, since: Instant, now: Instant) {
+        self.queue(id, io, since, now);
+        if now - since >= PATIENCE {
+            self.rescue.hurry(&mut self.ingress, io.tenant.0.into(), now);
+        }
+    }
+
+    /// Queues an IO that has just arrived.
     #[inline]
     pub fn enqueue(&mut self, id: IoId, io: Io, now: Instant) {
-        let (tenant, entries) = self.ingress.admit(id.0, io, now);
+        self.queue(id, io, now, now);
+    }
+
+    #[inline(always)]
+    fn queue(&mut self, id: IoId, io: Io, since: Instant, now: Instant) {
+        let (tenant, entries) = self.ingress.admit(id.0, io, since);
         if let Discipline::Off(queue) = &mut self.discipline {
             tenant.queues.count(1);
             return queue.push_back(entries, id.0);

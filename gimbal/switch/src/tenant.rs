@@ -28,6 +28,8 @@ pub struct Tenant {
     links: [Link; 2],
     pub place: Place,
     pub overdue: bool,
+    /// How many of its IOs count as overdue because one that is stands behind them.
+    pub hurried: u32,
     pub queues: Queues,
     /// Its IOs, whether queued or in flight.
     pub outstanding: u32,

@@ -38,10 +38,14 @@ impl Wheel {
 
     /// Appends `index` to the round in which `due` comes. If that is beyond the ring it comes up
     /// early, and the caller files it again.
-    #[inline]
+    #[inline(always)]
     pub fn file<T: Linked>(&mut self, items: &mut [T], index: u32, due: u64) -> Round {
-        let wait = self.until(due).max(0).cast_unsigned();
-        let ahead = wait.div_ceil(self.quantum).min(u64::from(ROUNDS) - 1) as u32;
+        let ahead = match self.until(due) {
+            ..=0 => 0,
+            wait => {
+                ((wait.cast_unsigned() - 1) / self.quantum).min(u64::from(ROUNDS) - 2) as u32 + 1
+            }
+        };
         let round = (self.current + ahead) % ROUNDS;
         self.occupied |= 1 << ahead;
         self.queues[round as usize].push_back(items, index);

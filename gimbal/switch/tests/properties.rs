@@ -51,7 +51,8 @@ impl World {
                 }
             }
             (_, State::Free) => {
-                switch.enqueue(id, io(rng, tenant), self.now);
+                let since = if rng.random_ratio(1, 80) { Instant::ZERO } else { self.now };
+                switch.enqueue_since(id, io(rng, tenant), since, self.now);
                 *state = State::Queued(tenant);
             }
             (roll, State::Flying(_)) => self.complete(id, roll > 8),
@@ -170,6 +171,27 @@ fn every_io_ends_once_and_none_waits_long() {
             assert_eq!(world.switch.wake_at(), Instant::NEVER);
         }
     }
+}
+
+#[test]
+fn a_wait_before_the_switch_counts_towards_the_bound() {
+    let at = |secs| Instant::ZERO + Span::from_secs(secs);
+    let limits = Limits { tenants: 1, ios: 4, drive_depth: 4 };
+    let mut switch = Switch::new(&Settings::default(), limits, at(0));
+    let (tenant, priority) = Default::default();
+    switch
+        .set_policy(tenant, Policy { max_bytes_per_sec: NonZeroU64::new(1), ..Policy::default() });
+    let io = Io { tenant, kind: Kind::Read, bytes: 4096, priority };
+    let mut serve = |arrivals: &[(u32, u64)], now| {
+        arrivals.iter().for_each(|&(id, since)| switch.enqueue_since(IoId(id), io, at(since), now));
+        let next = || switch.dispatch(now).inspect(|&id| _ = switch.complete(id, true, now));
+        std::iter::from_fn(next).count()
+    };
+    assert_eq!(serve(&[(0, 10), (1, 5)], at(10)), 1);
+    assert_eq!(serve(&[], at(13)), 1);
+    // One that arrives overdue does not wait for a younger one ahead of it.
+    assert_eq!(serve(&[(2, 13), (3, 0)], at(13)), 2);
+    assert_eq!(serve(&[(0, 13)], at(13)), 0);
 }
 
 #[test]

@@ -27,7 +27,7 @@ impl<B: Buffer> Target<B> {
     pub(crate) fn schedule(&mut self, id: RequestId) {
         let request = &mut self.requests[id];
         request.stage = Stage::Scheduled;
-        self.switch.enqueue(IoId(id.0), request.io, self.now);
+        self.switch.enqueue_since(IoId(id.0), request.io, request.arrived, self.now);
     }
 
     /// The next command that the switch lets through. It keeps within the drive's queue depths.

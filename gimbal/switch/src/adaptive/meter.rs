@@ -49,7 +49,7 @@ impl Meter {
     pub fn count(&mut self, size: Size, latency: Span, now: Instant) -> bool {
         let counter = &mut self.counters[size.index()];
         counter.ios += 1;
-        counter.latency = counter.latency.saturating_add(latency.nanos());
+        counter.latency = counter.latency.wrapping_add(latency.nanos());
         counter.fastest = counter.fastest.min(latency.nanos().wrapping_sub(1));
         self.ios += 1;
         now >= self.look_at

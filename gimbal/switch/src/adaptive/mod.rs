@@ -158,7 +158,7 @@ impl Adaptive {
             caps.spend(entry, now);
             if held {
                 let price = self.learner.prices.quote(entry.size).price.max(trickle_price);
-                share.trickle_at = now + survey::pause(price, ingress.busy);
+                share.trickle_at = now + survey::pause(price, entry.size.writes(), ingress.busy);
             }
             return Some(id);
         }

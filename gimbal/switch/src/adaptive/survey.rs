@@ -29,9 +29,10 @@ const BURST: Span = Span::from_millis(1500);
 const SWEEPS: usize = 3;
 
 /// The pause after an IO of this price from one of `tenants` that are held back. Together they keep
-/// a sixty-fourth of the drive.
-pub fn pause(price: u32, tenants: u32) -> Span {
-    Span::from_nanos(u64::from(price) * u64::from(tenants) * 64).min(Span::from_secs(1))
+/// a small part of the drive. Writers keep less, since one die collecting garbage slows every read.
+pub fn pause(price: u32, writes: bool, tenants: u32) -> Span {
+    let one_in = if writes { 1024 } else { 64 };
+    Span::from_nanos(u64::from(price) * u64::from(tenants) * one_in).min(Span::from_secs(1))
 }
 
 /// What a survey asks of the window.
