@@ -19,8 +19,9 @@ const MAX_NAME_BYTES: usize = 64;
 const MAX_HOSTS: usize = 4096;
 /// The size of the serial number in Identify Controller.
 const MAX_SERIAL_BYTES: usize = 20;
-/// A lower cap is a forgotten unit, and would hold one 128 KiB command for over a second.
-const MIN_BANDWIDTH: u64 = 128 * 1024;
+/// The lowest cap, in bytes a second. A lower one is a forgotten unit, and would hold one 128 KiB
+/// command for over a second.
+pub const MIN_BANDWIDTH: u64 = 128 * 1024;
 
 const TENANT_KEYS: &[&str] = &[
     "name",

@@ -25,7 +25,7 @@ mod value;
 
 use alloc::vec::Vec;
 
-pub use access::{Admin, Tenant};
+pub use access::{Admin, MIN_BANDWIDTH, Tenant};
 pub use error::{Error, Quoted};
 pub use network::{Address, Network};
 

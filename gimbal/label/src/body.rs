@@ -7,7 +7,8 @@ use gimbal_roster::{Extent, Volume};
 use gimbal_switch::{Class, Policy};
 use uuid::Uuid;
 
-use crate::{Grant, Layout, MAX_NAME_BYTES, Record, Register, Removal};
+use crate::{Grant, Layout, Record, Register, Removal};
+use crate::{MAX_EXTENTS, MAX_GRANTS, MAX_NAME_BYTES, MAX_RECORDS, MAX_REMOVALS, MAX_VOLUMES};
 
 const VOLUME: u8 = 1;
 const TENANT: u8 = 2;
@@ -81,14 +82,21 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<(Layout, Register)> {
     let mut input = Input(bytes);
     let mut layout = Layout { last_nsid: input.u32()?, volumes: Vec::new() };
     let mut register = Register::default();
+    let mut spare_grants = MAX_GRANTS;
     while let Some([kind]) = input.take() {
         let id = input.id()?;
         match kind {
-            VOLUME => layout.volumes.push(input.volume(id)?),
-            TENANT if !register.tenants.contains_key(&id) => {
-                register.tenants.insert(id, Rc::new(input.tenant()?));
+            VOLUME if layout.volumes.len() < MAX_VOLUMES => layout.volumes.push(input.volume(id)?),
+            TENANT
+                if register.tenants.len() < MAX_RECORDS && !register.tenants.contains_key(&id) =>
+            {
+                let tenant = input.tenant(spare_grants)?;
+                spare_grants -= tenant.hosts.len();
+                register.tenants.insert(id, Rc::new(tenant));
             }
-            REMOVAL => register.removals.push(Removal { id, order: input.u64()? }),
+            REMOVAL if register.removals.len() < MAX_REMOVALS => {
+                register.removals.push(Removal { id, order: input.u64()? })
+            }
             _ => return None,
         }
     }
@@ -125,19 +133,19 @@ impl<'a> Input<'a> {
             .then(|| name.into())
     }
 
-    /// Nothing is reserved on the strength of the count, which may be hostile.
-    fn list<T>(&mut self, item: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
-        (0..self.u32()?).map(|_| item(self)).collect()
+    fn list<T>(&mut self, most: usize, item: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        (0..self.u32().filter(|&count| count as usize <= most)?).map(|_| item(self)).collect()
     }
 
     fn volume(&mut self, id: Uuid) -> Option<Volume> {
         let (name, nsid, tenant) = (self.name()?, self.u32()?, self.id()?);
-        let extents = self.list(|input| Some(Extent { start: input.u64()?, len: input.u64()? }))?;
+        let extents = self
+            .list(MAX_EXTENTS, |input| Some(Extent { start: input.u64()?, len: input.u64()? }))?;
         let bytes = extents.iter().try_fold(0_u64, |sum, extent| sum.checked_add(extent.len))?;
         Some(Volume { id, name, nsid, tenant, bytes, extents })
     }
 
-    fn tenant(&mut self) -> Option<Record> {
+    fn tenant(&mut self, most_grants: usize) -> Option<Record> {
         Some(Record {
             name: self.name()?,
             policy_revision: self.u64()?,
@@ -159,8 +167,9 @@ impl<'a> Input<'a> {
                     Some(Keys { host: host.parse().ok()?, controller: Some(ours.parse().ok()?) })
                 }
             },
-            hosts: self
-                .list(|input| Some(Grant { id: input.id()?, host: input.text()?.parse().ok()? }))?,
+            hosts: self.list(most_grants, |input| {
+                Some(Grant { id: input.id()?, host: input.text()?.parse().ok()? })
+            })?,
         })
     }
 }

@@ -15,7 +15,7 @@ mod register;
 mod store;
 
 pub use layout::{DATA_START, Layout, MAX_EXTENTS, MAX_VOLUMES, Space};
-pub use register::{Grant, MAX_REMOVALS, Record, Register, Removal};
+pub use register::{Grant, MAX_GRANTS, MAX_RECORDS, MAX_REMOVALS, Record, Register, Removal};
 pub use store::{CommitError, Disk, Found, Store, Unusable};
 
 /// The version of the format that this crate reads and writes.

@@ -6,13 +6,20 @@
 
 use alloc::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 use alloc::{rc::Rc, string::String, vec::Vec};
-use gimbal_auth::Keys;
-use gimbal_switch::Policy;
+use gimbal_auth::{Keys, Secret};
+use gimbal_switch::{Class, Policy};
 use gimbal_wire::Nqn;
 use uuid::Uuid;
 
 /// How many of the latest removals a register remembers.
 pub const MAX_REMOVALS: usize = 8192;
+
+/// The most tenants in a label: those of several boxes, whose drives may meet. A record is far
+/// larger in memory than on the drive, so the size of a label is not bound enough.
+pub const MAX_RECORDS: usize = 1024;
+
+/// The most grants of all of a label's tenants together.
+pub const MAX_GRANTS: usize = 4096;
 
 /// Tenants, and what has been removed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -92,6 +99,13 @@ impl Register {
         })
     }
 
+    /// Whether the format's limits allow it. A merger may exceed them.
+    pub(crate) fn fits(&self) -> bool {
+        self.tenants.len() <= MAX_RECORDS
+            && self.tenants.values().map(|tenant| tenant.hosts.len()).sum::<usize>() <= MAX_GRANTS
+            && self.removals.len() <= MAX_REMOVALS
+    }
+
     fn discard(&mut self, removed: impl Fn(&Uuid) -> bool) {
         self.tenants.retain(|id, tenant| {
             if tenant.hosts.iter().any(|grant| removed(&grant.id)) {
@@ -108,11 +122,24 @@ impl Record {
         self.hosts.iter().any(|ours| ours.id == grant.id)
     }
 
+    /// The values settle a tie between revisions, which the order of the slots would otherwise.
+    fn policy_rank(&self) -> impl Ord + use<> {
+        let Policy { weight, class, max_iops, max_bytes_per_sec } = self.policy;
+        let latency = class == Class::LatencySensitive;
+        (self.policy_revision, weight, latency, max_iops, max_bytes_per_sec)
+    }
+
+    fn keys_rank(&self) -> impl Ord + use<> {
+        let texts =
+            |keys: &Keys| (keys.host.expose(), keys.controller.as_ref().map(Secret::expose));
+        (self.keys_revision, self.keys.as_ref().map(texts))
+    }
+
     fn merge(&mut self, other: &Self) {
-        if other.policy_revision > self.policy_revision {
+        if other.policy_rank() > self.policy_rank() {
             (self.policy, self.policy_revision) = (other.policy, other.policy_revision);
         }
-        if other.keys_revision > self.keys_revision {
+        if other.keys_rank() > self.keys_rank() {
             (self.keys, self.keys_revision) = (other.keys.clone(), other.keys_revision);
         }
         for grant in &other.hosts {

@@ -92,6 +92,7 @@ pub struct Store {
     decisive: usize,
     labelled: bool,
     marked: bool,
+    unfinished: bool,
 }
 
 /// What stands at one of the [`OFFSETS`].
@@ -116,6 +117,7 @@ impl Store {
             decisive: 0,
             labelled: failure.is_some() || places.iter().any(|place| place.magic),
             marked: places[MARK].magic,
+            unfinished: false,
         };
         let found = match store.choose([&places[0], &places[1]], disk.bytes()) {
             _ if !store.labelled => Found::Unlabelled,
@@ -151,7 +153,15 @@ impl Store {
             .ok_or(Unusable::Unsound)?;
         // Counting on from the intact copy keeps repeated cuts from widening the gap.
         self.generation = newest;
-        Ok(Found::Label { layout, register, degraded: copies[0].body != copies[1].body })
+        let degraded = copies[0].body != copies[1].body;
+        self.unfinished = degraded && copies[1 - at].body.is_some();
+        Ok(Found::Label { layout, register, degraded })
+    }
+
+    /// Whether an update stopped between the copies. Until the next one, damage to the newer copy
+    /// would bring back the older, and lose a volume that hosts have written to since.
+    pub fn is_unfinished(&self) -> bool {
+        self.unfinished
     }
 
     /// Replaces whatever the drive holds with this label, durably, and returns the store for the
@@ -162,6 +172,9 @@ impl Store {
         layout: &Layout,
         register: &Register,
     ) -> Result<Self, CommitError> {
+        if !register.fits() {
+            return Err(CommitError::Full);
+        }
         self.generation = self.generation.saturating_add(1);
         let copy = build(disk, layout, register, self.generation).await?;
         if !self.labelled {
@@ -177,7 +190,7 @@ impl Store {
         for at in [1 - self.decisive, self.decisive] {
             write_durably(disk, OFFSETS[at], &copy).await?;
         }
-        Ok(Self { labelled: true, marked: true, ..self })
+        Ok(Self { labelled: true, marked: true, unfinished: false, ..self })
     }
 }
 

@@ -7,7 +7,7 @@ use gimbal_auth::{Keys, Secret};
 use gimbal_label::*;
 use gimbal_roster::{Extent, MAX_NSID, Volume, label_guard::OFFSETS};
 use gimbal_switch::{Class, Policy};
-use gimbal_wire::Status;
+use gimbal_wire::{Crc32c, PortableCrc, Status};
 use pollster::block_on;
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use uuid::Uuid;
@@ -199,4 +199,46 @@ fn the_allocator_gives_any_free_space_once_and_in_few_pieces() {
     assert!(
         nsids.iter().enumerate().all(|(at, id)| !nsids[at.saturating_sub(700)..at].contains(id))
     );
+}
+
+#[test]
+fn more_tenants_or_grants_than_the_limits_are_neither_written_nor_read() {
+    let record =
+        |grants| Rc::new(Record { hosts: vec![gold().hosts[0].clone(); grants], ..gold() });
+    let register = |tenants: usize, grants| Register {
+        tenants: (0..tenants as u128).map(|at| (Uuid::from_u128(at), record(grants))).collect(),
+        removals: Vec::new(),
+    };
+    let body = |register: &Register| {
+        let drive = Memory::blank();
+        drive.commit(&Layout::default(), register).unwrap();
+        assert!(matches!(drive.found(), Found::Label { .. }));
+        let bytes = drive.0.take();
+        bytes[64..][..u32::from_le_bytes(bytes[20..24].try_into().unwrap()) as usize].to_vec()
+    };
+    for (mut full, extra) in [(register(MAX_RECORDS, 0), 0), (register(2, MAX_GRANTS / 2), 1)] {
+        let extra = Register { tenants: [(id(9), record(extra))].into(), removals: Vec::new() };
+        let both = [&body(&full)[..], &body(&extra)[4..]].concat();
+        let drive = sample().0;
+        let mut header = drive.0.borrow()[..60].to_vec();
+        header[20..24].copy_from_slice(&(both.len() as u32).to_le_bytes());
+        header[32..36].copy_from_slice(&PortableCrc::digest(&both));
+        let copy = [&header[..], &PortableCrc::digest(&header), &both].concat();
+        [0, MIB].into_iter().for_each(|at| block_on(drive.write(at, copy.clone())).unwrap());
+        assert_eq!(drive.found(), Found::Unusable(Unusable::Unsound));
+
+        full.merge(&extra);
+        assert_eq!(drive.commit(&Layout::default(), &full).unwrap_err(), CommitError::Full);
+    }
+}
+
+#[test]
+fn a_tie_between_revisions_does_not_depend_on_the_slots() {
+    let keys = Some(Keys { host: Secret::generate([8; 32]), controller: None });
+    let [one, other] = [gold(), Record { policy: Policy::default(), keys, ..gold() }]
+        .map(|record| Register { tenants: [(id(1), Rc::new(record))].into(), removals: vec![] });
+    let (mut forwards, mut backwards) = (one.clone(), other.clone());
+    forwards.merge(&other);
+    backwards.merge(&one);
+    assert_eq!(forwards, backwards);
 }

@@ -63,10 +63,10 @@ impl<M: Machine> Manager<M> {
     }
 
     pub(crate) async fn stats(&self) -> Vec<u8> {
+        let _turn = self.readers.wait(&self.machine).await;
         let api::Stats { drives, tenants } = self.read_stats(&self.state()).await;
-        let mut out = self.list("{\"stats\":{\"drives\":", drives, "").await;
-        out.extend(self.list(",\"tenants\":", tenants, "}}").await);
-        out
+        let start = self.list("{\"stats\":{\"drives\":", drives, ",\"tenants\":").await;
+        self.list(start, tenants, "}}").await
     }
 
     /// Takes one drive at a time, as the cores' counters are far larger than what is kept of them.
@@ -103,11 +103,11 @@ impl<M: Machine> Manager<M> {
 
     async fn list<T: Serialize>(
         &self,
-        before: &str,
+        before: impl AsRef<[u8]>,
         items: impl IntoIterator<Item = T>,
         after: &str,
     ) -> Vec<u8> {
-        let mut out = [before.as_bytes(), b"["].concat();
+        let mut out = [before.as_ref(), b"["].concat();
         for (index, item) in items.into_iter().enumerate() {
             out.extend((index > 0).then_some(b','));
             out.extend(json(&item));

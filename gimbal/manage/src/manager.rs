@@ -27,6 +27,8 @@ pub struct Manager<M> {
     file_ids: Vec<Uuid>,
     state: RefCell<Rc<State>>,
     queue: Queue,
+    /// Lets one request at a time hold the counters of every drive, which may take megabytes.
+    pub(crate) readers: Queue,
 }
 
 impl<M: Machine> Manager<M> {
@@ -46,6 +48,7 @@ impl<M: Machine> Manager<M> {
             file_ids: config.tenants.iter().map(|tenant| file_tenant_id(&tenant.name)).collect(),
             state: RefCell::new(Rc::new(state)),
             queue: Queue::default(),
+            readers: Queue::default(),
         }
     }
 
@@ -56,9 +59,13 @@ impl<M: Machine> Manager<M> {
         let mut drives = self.state().drives.clone();
         let opening = drives.iter().map(async |drive| Store::open(&self.attach(drive)).await);
         let opened = join(opening).await;
+        // Without a configuration nobody is admitted and nothing is written, whatever labels say.
+        let configured = self.config != Config::default();
         let mut merged = Register::default();
         for (_, found) in &opened {
-            if let Found::Label { register, .. } = found {
+            if let Found::Label { register, .. } = found
+                && configured
+            {
                 merged.merge(register);
             }
         }
@@ -67,13 +74,20 @@ impl<M: Machine> Manager<M> {
             drive.holding = match found {
                 Found::Unlabelled => Holding::Unlabelled,
                 Found::Unusable(cause) => Holding::Withheld(advice(cause)),
+                Found::Label { .. } if !configured => Holding::Withheld(
+                    "withheld, because there is no configuration; its label is left alone".into(),
+                ),
                 Found::Label { layout, register, degraded } => {
                     let (number, volumes) = (drive.facts.number, layout.volumes.len());
                     let plural = if volumes == 1 { "" } else { "s" };
                     lines
                         .push(format!("drive {number} is labelled, with {volumes} volume{plural}"));
-                    let stale = register.admits_more_than(&merged);
-                    Holding::Labelled(Label { store, layout: Rc::new(layout), degraded, stale })
+                    let stale = store.is_unfinished() || register.admits_more_than(&merged);
+                    Holding::Labelled(Label {
+                        degraded,
+                        stale,
+                        ..Label::new(store, Rc::new(layout))
+                    })
                 }
             };
         }
@@ -84,8 +98,8 @@ impl<M: Machine> Manager<M> {
 
     /// Updates the labels that still admit a tenant, host or secret that was revoked while their
     /// drive was away, or just before a power cut. The roster already obeys the revocation; this
-    /// keeps it so if the other drives are lost. Call it after [`start`](Self::start). Returns
-    /// lines for the console, which are in the log already.
+    /// keeps it so if the other drives are lost. It also finishes updates that were cut short. Call
+    /// it after [`start`](Self::start). Returns lines for the console, which are in the log already.
     pub async fn catch_up(&self) -> Vec<String> {
         let (turn, state) = (self.turn().await, self.state());
         let (mut drives, mut lines) = (state.drives.clone(), Vec::new());
@@ -93,8 +107,8 @@ impl<M: Machine> Manager<M> {
             if let Some(label) = drive.label().filter(|label| label.stale).cloned() {
                 let number = drive.facts.number;
                 lines.push(match self.write(&turn, drive, label, &state.register).await {
-                    Ok(()) => format!("drive {number}: its label has caught up with the others"),
-                    Err(error) => error.message,
+                    Ok(()) => format!("drive {number}: its label is up to date again"),
+                    Err(cause) => drive.freeze(cause),
                 });
             }
         }
@@ -178,27 +192,18 @@ impl<M: Machine> Manager<M> {
         Ok(Builder::from_random_bytes(self.random()?).into_uuid())
     }
 
-    /// Writes a label, and leaves in `drive` what the drive now holds. If nobody can know that, it
-    /// is withheld: serving either label could give one tenant's space to another after a restart.
+    /// Writes a label, and leaves it in `drive`. After a failure, the caller must withhold or
+    /// freeze the drive.
     pub(crate) async fn write(
         &self,
         _: &Turn<'_>,
         drive: &mut Drive,
-        Label { store, layout, .. }: Label,
+        Label { store, layout, frozen, .. }: Label,
         register: &Register,
-    ) -> Result<(), Error> {
-        let number = drive.facts.number;
-        match store.commit(&self.attach(drive), &layout, register).await {
-            Ok(store) => drive.holding = Holding::Labelled(Label::new(store, layout)),
-            Err(CommitError::Full) => {
-                refuse!(Full, "the label of drive {number} is full; remove tenants or volumes")
-            }
-            Err(cause) => {
-                let reason = format!("withheld until a restart, because {cause}");
-                drive.holding = Holding::Withheld(reason.clone());
-                refuse!(Failed, "drive {number}: {reason}");
-            }
-        }
+    ) -> Result<(), CommitError> {
+        frozen.map_or(Ok(()), Err)?;
+        let store = store.commit(&self.attach(drive), &layout, register).await?;
+        drive.holding = Holding::Labelled(Label::new(store, layout));
         Ok(())
     }
 
@@ -214,6 +219,7 @@ impl<M: Machine> Manager<M> {
         let mut drives = state.drives.clone();
         let label = Label::new(store, Rc::new(layout));
         let written = self.write(turn, &mut drives[place], label, &state.register).await;
+        let written = written.map_err(|cause| drives[place].withhold(cause));
         let state = self.publish(turn, drives, state.register.clone()).await;
         written.map(|()| state)
     }

@@ -9,6 +9,13 @@ use crate::state::{Holding, State};
 use crate::tasks::join;
 use crate::{Machine, Manager};
 
+/// Bounds a scrape, which anybody may ask for, and which stays in the heap until it has been sent.
+const BYTES_PER_DRIVE: usize = 1 << 20;
+/// More than any line takes, besides its labels.
+const LINE_BYTES: usize = 100;
+/// More than the heads of all families take.
+const HEADS_BYTES: usize = 16 * 1024;
+
 /// A family of metrics: its name, which ends in `_total` for a counter, and its help text.
 type Family<'a> = (&'a str, &'a str);
 
@@ -61,9 +68,17 @@ fn counter(page: &[u8; SMART_BYTES], at: usize) -> i128 {
 
 impl<M: Machine> Manager<M> {
     pub(crate) async fn write_metrics(&self, text: &mut String) {
-        let state = self.state();
+        // Before the turn, so that a slow drive holds up no other reader.
+        let pages = join(self.state().drives.iter().map(async |drive| {
+            let page = self.machine.smart(drive.facts.number).await.ok();
+            (drive_labels(drive.facts.number), page.and_then(|page| page.first_chunk().copied()))
+        }))
+        .await;
+        let (_turn, state) = (self.readers.wait(&self.machine).await, self.state());
         let stats = self.read_stats(&state).await;
-        let mut out = Exposition { text, machine: &self.machine, scope: "gimbal" };
+        let limit = BYTES_PER_DRIVE * state.drives.len().max(2);
+        let mut out =
+            Exposition { text, machine: &self.machine, scope: "gimbal", limit, omitted: 0 };
 
         let (version, scheduler) = (env!("CARGO_PKG_VERSION"), self.scheduler());
         let build = format!("version=\"{version}\",scheduler=\"{scheduler}\"");
@@ -82,7 +97,7 @@ impl<M: Machine> Manager<M> {
         out.family(("volume_size_bytes", "The size of a volume."), volumes).await;
 
         out.scope = "gimbal_drive";
-        self.write_drives(&mut out, &state).await;
+        self.write_drives(&mut out, &state, &pages).await;
         let drives = || stats.drives.iter().map(|drive| (drive_labels(drive.drive), drive));
         let connections = drives().map(|(labels, drive)| (labels, whole(drive.connections)));
         out.family(("connections", "Connections to its port."), connections).await;
@@ -117,10 +132,20 @@ impl<M: Machine> Manager<M> {
             in_flight: tenant.in_flight,
         });
         out.usage(usage).await;
+
+        out.scope = "gimbal";
+        let omitted = out.omitted;
+        out.head(("omitted_series", "Series that this scrape had no room for."), "gauge");
+        out.line(format_args!("gimbal_omitted_series {omitted}"));
     }
 
     /// What the labels and the drives themselves say.
-    async fn write_drives(&self, out: &mut Exposition<'_, M>, state: &State) {
+    async fn write_drives(
+        &self,
+        out: &mut Exposition<'_, M>,
+        state: &State,
+        pages: &[(String, Option<[u8; SMART_BYTES]>)],
+    ) {
         let drives = || state.drives.iter().map(|drive| (drive_labels(drive.facts.number), drive));
         let info = drives().map(|(labels, drive)| {
             let (serial, model) = (Text(&drive.facts.serial), Text(&drive.facts.model));
@@ -134,11 +159,6 @@ impl<M: Machine> Manager<M> {
         let free = drives().map(|(labels, drive)| (labels, whole(self.free_bytes(drive))));
         out.family(("free_bytes", "Room for volumes."), free).await;
 
-        let pages = join(drives().map(async |(labels, drive)| {
-            let page = self.machine.smart(drive.facts.number).await;
-            (labels, page.ok().and_then(|page| page.first_chunk::<SMART_BYTES>().copied()))
-        }))
-        .await;
         let answered = pages.iter().map(|(labels, page)| (labels, whole(page.is_some())));
         out.family(("up", "1 if it answered for its health log."), answered).await;
         for (family, read) in HEALTH {
@@ -155,9 +175,23 @@ struct Exposition<'a, M> {
     machine: &'a M,
     /// What the names of the next families start with.
     scope: &'static str,
+    /// The most bytes of the text.
+    limit: usize,
+    omitted: u64,
 }
 
 impl<M: Machine> Exposition<'_, M> {
+    /// Makes room for a series of this many lines, or counts it as left out.
+    fn admit(&mut self, lines: usize, labels: &str) -> bool {
+        let needed = self.text.len() + lines * (LINE_BYTES + labels.len()) + HEADS_BYTES;
+        if needed > self.limit {
+            self.omitted += 1;
+            return false;
+        }
+        self.text.reserve_exact(needed.next_power_of_two().min(self.limit) - self.text.len());
+        true
+    }
+
     fn line(&mut self, line: fmt::Arguments<'_>) {
         writeln!(self.text, "{line}").expect("a string takes any text");
     }
@@ -176,6 +210,7 @@ impl<M: Machine> Exposition<'_, M> {
         self.head(family, if name.ends_with("_total") { "counter" } else { "gauge" });
         for (labels, value) in samples {
             match labels.as_ref() {
+                labels if !self.admit(1, labels) => {}
                 "" => self.line(format_args!("{scope}_{name} {value}")),
                 labels => self.line(format_args!("{scope}_{name}{{{labels}}} {value}")),
             }
@@ -204,7 +239,11 @@ impl<M: Machine> Exposition<'_, M> {
         }
         self.head(("latency_seconds", "Time in the target and at the drive."), "histogram");
         for (labels, tally) in tallies.iter().filter(|(_, tally)| tally.commands > 0) {
-            self.histogram(labels, tally).await;
+            // A bucket for each power of two, the sum and the count.
+            if self.admit(Histogram::BUCKETS / 4 + 2, labels) {
+                self.histogram(labels, tally).await;
+            }
+            self.machine.pause().await;
         }
     }
 

@@ -4,15 +4,19 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::{format, rc::Rc, string::String, sync::Arc, vec::Vec};
 use gimbal_config::{Config, Quoted};
-use gimbal_label::{Layout, Record, Register, Store};
+use gimbal_label::{CommitError, Layout, Record, Register, Store};
 use gimbal_roster::{Admin, Roster, Tenant, Use, Volume};
 use gimbal_wire::Nqn;
 use uuid::{Uuid, Version, uuid};
 
-use crate::{DriveFacts, Machine, api::Error, refuse};
+use crate::api::{Error, ErrorKind};
+use crate::{DriveFacts, Machine, refuse};
 
 /// The UUID namespace of the boot file's tenants. Labels name the owners of volumes by these ids.
 const FILE_TENANTS: Uuid = uuid!("b4c2a7e1-3f58-4d09-8a6e-91d0c57f2b34");
+
+pub(crate) const FROZEN: &str = "its volumes are served but cannot change, because its label could not be written; check the \
+     drive, and restart";
 
 /// What a drive holds.
 #[derive(Clone)]
@@ -29,13 +33,16 @@ pub(crate) struct Label {
     pub layout: Rc<Layout>,
     /// One copy is damaged or behind.
     pub degraded: bool,
-    /// It admits a tenant, host or secret that another label has revoked.
+    /// It admits a tenant, host or secret that another label has revoked, or its last update is
+    /// unfinished.
     pub stale: bool,
+    /// Why it is not written again: an update that left the layout alone has failed.
+    pub frozen: Option<CommitError>,
 }
 
 impl Label {
     pub fn new(store: Store, layout: Rc<Layout>) -> Self {
-        Self { store, layout, degraded: false, stale: false }
+        Self { store, layout, degraded: false, stale: false, frozen: None }
     }
 }
 
@@ -57,9 +64,33 @@ impl Drive {
         self.label().map_or(&[], |label| &label.layout.volumes)
     }
 
+    /// Takes in that an update has failed, and that nobody can know which label the drive holds.
+    /// Serving either could give one tenant's space to another after a restart.
+    pub fn withhold(&mut self, cause: CommitError) -> Error {
+        let number = self.facts.number;
+        if cause == CommitError::Full {
+            let text =
+                format_args!("the label of drive {number} is full; remove tenants or volumes");
+            return Error::new(ErrorKind::Full, text);
+        }
+        let reason = format!("withheld until a restart, because {cause}");
+        self.holding = Holding::Withheld(reason.clone());
+        Error::new(ErrorKind::Failed, format_args!("drive {number}: {reason}"))
+    }
+
+    /// Takes in that an update has failed which changed no volume, and whose tenants another label
+    /// holds. Either label will do, so a drive that has worn out and takes no writes can be read.
+    pub fn freeze(&mut self, cause: CommitError) -> String {
+        if let (Holding::Labelled(label), CommitError::Drive(_)) = (&mut self.holding, cause) {
+            label.frozen = Some(cause);
+        }
+        format!("drive {}: its volumes are still served, but {cause}", self.facts.number)
+    }
+
     pub fn problem(&self) -> Option<&str> {
         match &self.holding {
             Holding::Withheld(reason) => Some(reason),
+            Holding::Labelled(Label { frozen: Some(_), .. }) => Some(FROZEN),
             Holding::Labelled(Label { degraded: true, .. }) => Some(
                 "one of its label's two copies is damaged or behind; the next change repairs it",
             ),

@@ -3,7 +3,7 @@
 use alloc::{format, rc::Rc, string::String, string::ToString, vec::Vec};
 use core::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use gimbal_auth::{Keys, Secret};
-use gimbal_config::{MAX_TENANTS, Quoted};
+use gimbal_config::{MAX_TENANTS, MIN_BANDWIDTH, Quoted};
 use gimbal_label::{Grant, Record, Register};
 use gimbal_switch::{Class, Policy, Scheduler};
 use gimbal_wire::Nqn;
@@ -17,9 +17,6 @@ use crate::{Machine, Manager, names, refuse};
 
 /// The most hosts of the labels' tenants together. A label has room for that many of any length.
 const MAX_HOSTS: usize = 1024;
-
-/// The lowest cap on bandwidth, as in the boot file.
-const MIN_BANDWIDTH: u64 = 128 * 1024;
 
 /// A tenant that is being changed.
 struct Draft<'a> {
@@ -191,25 +188,27 @@ impl<M: Machine> Manager<M> {
     async fn save(&self, draft: Draft<'_>, message: String) -> Result<Changed, Error> {
         let Draft { turn, state, register, id } = draft;
         let (mut drives, mut failures, mut saved) = (state.drives.clone(), Vec::new(), false);
-        for drive in &mut drives {
+        for (place, drive) in drives.iter_mut().enumerate() {
             if let Some(label) = drive.label().cloned() {
                 match self.write(&turn, drive, label, &register).await {
                     Ok(()) => saved = true,
-                    Err(error) => failures.push(error),
+                    Err(cause) => failures.push((place, cause)),
                 }
             }
         }
         if !saved {
-            let Some(error) = failures.pop() else {
+            let errors = failures.into_iter().map(|(place, cause)| drives[place].withhold(cause));
+            let Some(error) = errors.reduce(|first, _| first) else {
                 refuse!(Refused, "tenants are kept in the drives' labels; run `drive init` first");
             };
             self.publish(&turn, drives, state.register.clone()).await;
             return Err(error);
         }
+        let warnings = failures.into_iter().map(|(at, cause)| drives[at].freeze(cause)).collect();
         let state = self.publish(&turn, drives, Rc::new(register)).await;
         Ok(Changed {
             message,
-            warnings: failures.into_iter().map(|error| error.message).collect(),
+            warnings,
             tenant: state.tenant(id).map(|tenant| describe_tenant(&state, tenant)),
             ..Changed::default()
         })

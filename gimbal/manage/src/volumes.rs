@@ -12,7 +12,7 @@ use gimbal_roster::{EXTENT_UNIT, Extent, Volume};
 
 use crate::api::{self, Changed, Error};
 use crate::listings::describe_volume;
-use crate::state::{Drive, Holding, Label, State};
+use crate::state::{Drive, FROZEN, Holding, Label, State};
 use crate::tasks::{Turn, join};
 use crate::{Machine, Manager, names, refuse};
 
@@ -141,8 +141,9 @@ impl<M: Machine> Manager<M> {
             drive.volumes().len() + coming.count() < MAX_VOLUMES
         };
         let labelled = state.drives.iter().enumerate().filter(|(_, drive)| drive.label().is_some());
-        let best =
-            labelled.min_by_key(|(_, drive)| Reverse((has_room(drive), self.free_bytes(drive))));
+        let best = labelled.min_by_key(|(_, drive)| {
+            Reverse((label_of(drive).is_ok(), has_room(drive), self.free_bytes(drive)))
+        });
         let place = match (number, best) {
             (Some(number), _) => state.place_of(number)?,
             (None, Some((place, _))) => place,
@@ -282,6 +283,9 @@ impl<M: Machine> Manager<M> {
 fn label_of(drive: &Drive) -> Result<&Label, Error> {
     let number = drive.facts.number;
     match &drive.holding {
+        Holding::Labelled(Label { frozen: Some(_), .. }) => {
+            refuse!(Refused, "drive {number}: {FROZEN}")
+        }
         Holding::Labelled(label) => Ok(label),
         Holding::Unlabelled => {
             refuse!(Refused, "drive {number} has no label; run `drive init {number}` first")

@@ -1,6 +1,6 @@
 //! Counters, as `stats` and a scrape show them.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, pin::pin};
 
 use gimbal_base::Span;
 use gimbal_manage::api::{Response, Tally};
@@ -47,6 +47,7 @@ fn names(text: &str) -> BTreeSet<&str> {
 fn a_scrape_says_what_was_counted() {
     let text = scrape(&busy());
     for line in [
+        r#"gimbal_omitted_series 0"#,
         r#"gimbal_uptime_seconds 90.500000000"#,
         r#"gimbal_volume_size_bytes{drive="0",tenant="g\"o\\ld",volume="v"} 2097152"#,
         r#"gimbal_drive_info{drive="0",serial="S0",model="Model \"X\" \\ 1"} 1"#,
@@ -117,4 +118,35 @@ fn two_readings_give_rates_and_percentiles() {
     assert_eq!(Tally::quantile(&[&new], 500), Some(5 << 22));
     assert_eq!(Tally::quantile(&[&before.since(before)], 500), None);
     assert_eq!(new.since(after), new);
+}
+
+#[test]
+fn a_scrape_is_bounded_whatever_hosts_call_themselves() {
+    let rig = Rig::boot("allow_any_host = true", &[Image::new(8)]);
+    let mut counters = Counters::default();
+    for tally in [&mut counters.read, &mut counters.write, &mut counters.other] {
+        tally.record(4096, Span::ZERO, Span::from_micros(80));
+    }
+    for name in ["x".repeat(64), "\"".repeat(216)] {
+        let host = |at| Who::Stranger(format!("nqn.{at:03}{name}").parse().unwrap());
+        let tenants = (0..256).map(|at| usage(host(at), counters.clone()));
+        rig.world.stats.borrow_mut().tenants = tenants.collect();
+        let response = run(rig.manager.http(b"GET /metrics HTTP/1.1\r\n\r\n"));
+        assert!(response.capacity() <= 2 << 20, "{}", response.capacity());
+        let text = String::from_utf8(response).unwrap();
+        assert!(text.contains("gimbal_drive_up{") && text.contains("gimbal_tenant_bytes_total{"));
+        assert!(text.lines().last().unwrap().starts_with("gimbal_omitted_series "));
+        assert!(!text.ends_with(" 0\n"));
+        assert_eq!(text.matches("+Inf").count(), text.matches("_seconds_count{").count());
+    }
+}
+
+#[test]
+fn readers_of_the_counters_take_turns() {
+    let rig = busy();
+    let mut scrape = pin!(rig.manager.http(b"GET /metrics HTTP/1.1\r\n\r\n"));
+    let mut stats = pin!(rig.send(json!("stats")));
+    assert!(poll(scrape.as_mut(), 10).is_none() && poll(stats.as_mut(), 1000).is_none());
+    run(scrape);
+    assert!(matches!(run(stats), Response::Stats(_)));
 }

@@ -191,3 +191,21 @@ fn a_failed_command_leaves_memory_and_drive_agreeing_or_the_drive_withheld() {
         }
     }
 }
+
+#[test]
+fn a_volume_that_a_restart_has_served_survives_the_loss_of_either_copy() {
+    let rig = Rig::ready(&[8]);
+    let before = rig.images().remove(0);
+    rig.change(create("v", "a", 1));
+    for behind in COPIES {
+        let mut images = rig.images();
+        images[0].blocks.insert(behind, before.blocks[&behind].clone());
+        let restarted = Rig::boot("", &images);
+        run(restarted.manager.catch_up());
+        for lost in COPIES {
+            let mut images = restarted.images();
+            images[0].edit(lost, |block| block[80] ^= 1);
+            assert_eq!(Rig::boot("", &images).volumes(0), rig.volumes(0));
+        }
+    }
+}

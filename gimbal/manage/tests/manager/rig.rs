@@ -22,6 +22,9 @@ pub const BLOCK: usize = 4096;
 /// Where the label's copies start.
 pub const COPIES: [u64; 2] = [0, MIB];
 
+/// In place of a boot file's text.
+pub const NO_CONFIGURATION: &str = "none";
+
 pub type Block = Rc<[u8; BLOCK]>;
 
 /// A drive's contents.
@@ -84,6 +87,8 @@ pub struct World {
     pub reads: Cell<usize>,
     /// This drive fails its commands, once it has completed this many more.
     pub failing: Cell<Option<(usize, usize)>>,
+    /// This drive fails its writes.
+    pub read_only: Cell<Option<usize>>,
     pub stall_zeroing: Cell<bool>,
     pub stall_publishing: Cell<bool>,
     pub no_entropy: Cell<bool>,
@@ -130,6 +135,9 @@ impl Machine for Simulated {
 
     async fn write(&self, drive: usize, offset: u64, data: Vec<u8>) -> Result<(), Status> {
         self.command(drive, offset, data.len()).await?;
+        if self.world.read_only.get() == Some(drive) {
+            return Err(Status::ACCESS_DENIED);
+        }
         assert_ne!(*self.world.roster.borrow().use_of(drive), Use::Whole);
         self.store(drive, offset, data.as_chunks().0.iter().copied().map(Rc::new));
         Ok(())
@@ -252,7 +260,11 @@ impl Rig {
             rng: SmallRng::seed_from_u64(SEEDS.with_borrow_mut(|seeds| seeds.random())).into(),
             zeros: Rc::new([0; BLOCK]),
         };
-        let manager = Manager::new(&Config::parse(config.as_bytes()).unwrap(), drives, machine);
+        let config = match config {
+            NO_CONFIGURATION => Config::default(),
+            _ => Config::parse(format!("{config}\n[metrics]\nport = 9100").as_bytes()).unwrap(),
+        };
+        let manager = Manager::new(&config, drives, machine);
         let console = run(manager.start());
         assert!(matches!(world.journal.take()[..], [Event::Publish(_)]), "the start wrote");
         Self { manager, world, console }

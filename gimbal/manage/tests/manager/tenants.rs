@@ -153,7 +153,43 @@ fn a_drive_from_another_box_brings_its_tenants_and_takes_nobodys_volumes() {
 fn a_failing_drive_does_not_block_a_removal() {
     let rig = Rig::ready(&[8, 8]);
     rig.world.failing.set(Some((0, 0)));
-    assert!(rig.change(named("tenant_remove", "a")).warnings[0].contains("drive 0: withheld"));
-    assert_eq!(*rig.roster().use_of(0), Use::Withheld);
+    assert!(rig.change(named("tenant_remove", "a")).warnings[0].contains("could not be written"));
+    assert_eq!(rig.tenant_of("nqn.a"), None);
     assert_eq!(Rig::boot("", &rig.images()).tenant_of("nqn.a"), None);
+}
+
+#[test]
+fn a_drive_that_takes_no_more_writes_can_still_be_read() {
+    let rig = Rig::ready(&[16, 8]);
+    rig.change(create("v", "a", 1));
+    let volumes = rig.volumes(0);
+    rig.world.read_only.set(Some(0));
+    assert!(rig.change(named("tenant_remove", "b")).warnings[0].contains("still served"));
+    assert_eq!(rig.volumes(0), volumes);
+
+    let rig = Rig::boot("", &rig.images());
+    rig.world.read_only.set(Some(0));
+    assert!(run(rig.manager.catch_up())[0].contains("still served"));
+    assert_eq!((rig.volumes(0), rig.tenant_of("nqn.b")), (volumes, None));
+
+    // Which copy counts is no longer known, so it is not written even if it recovers.
+    rig.world.read_only.set(None);
+    let before = rig.images().remove(0);
+    rig.refuses(delete("v"), Refused, "cannot change");
+    rig.refuses(grow("v", 2), Refused, "cannot change");
+    assert_eq!(rig.change(create("w", "a", 1)).volume.unwrap().drive, 1);
+    assert_eq!(rig.change(weigh("a", 2)).warnings.len(), 1);
+    assert!(rig.images()[0] == before);
+}
+
+#[test]
+fn without_a_configuration_labels_admit_nobody_and_are_not_written() {
+    let rig = Rig::ready(&[8, 8]);
+    let away = rig.images().remove(1);
+    rig.change(named("tenant_remove", "b"));
+    let rig = Rig::boot(NO_CONFIGURATION, &[rig.images().remove(0), away]);
+    assert!(rig.roster().tenants().is_empty() && rig.said("no configuration"));
+    assert!(rig.roster().drives.values().eq([&Use::Withheld; 2]));
+    run(rig.manager.catch_up());
+    assert!(rig.world.journal.borrow().is_empty());
 }
