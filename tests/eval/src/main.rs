@@ -175,6 +175,9 @@ fn judge(
 }
 
 fn retune(Tune { drive, scheduler }: &Tune) -> Result<String> {
+    for untunable in [Contender::Fifo, Contender::Adaptive] {
+        ensure!(!scheduler.contains(&untunable), "{untunable} has no constants to tune");
+    }
     let path = in_package("tuned.txt");
     for &model in drive {
         for &contender in scheduler {
