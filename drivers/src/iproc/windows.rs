@@ -81,11 +81,11 @@ pub(super) struct Inbound {
     high: usize,
 }
 
-/// Region 0 is for interrupts, and region 1 is left closed.
+/// Region 0 is for interrupts.
 #[rustfmt::skip]
 pub(super) const INBOUND: [Inbound; 5] = [
     Inbound { iarr: 0xd00, smallest: 32 * KIB, largest: 32 * KIB, imap: 0xc00, parts: 8, stride: 4, high: 0x40 },
-    Inbound { iarr: 0xd08, smallest: 0, largest: 0, imap: 0xd70, parts: 0, stride: 8, high: 4 },
+    Inbound { iarr: 0xd08, smallest: 8 * MIB, largest: 8 * MIB, imap: 0xd70, parts: 8, stride: 8, high: 4 },
     Inbound { iarr: 0xd10, smallest: 64 * MIB, largest: 16 * GIB, imap: 0xcc0, parts: 1, stride: 8, high: 4 },
     Inbound { iarr: 0xe00, smallest: GIB, largest: 32 * GIB, imap: 0xe08, parts: 8, stride: 8, high: 4 },
     Inbound { iarr: 0xe68, smallest: 32 * GIB, largest: 512 * GIB, imap: 0xe70, parts: 8, stride: 8, high: 4 },
@@ -127,10 +127,12 @@ pub(super) fn program(registers: &impl Registers, maps: &Maps<'_>) -> Result<(),
     }
 
     let page = INBOUND[0].smallest;
-    let msi = maps.msi.map(|address| Mapping::identity(address & !(page - 1), page));
     let ram = if maps.inbound.is_empty() { &ALL_RAM } else { maps.inbound };
+    let msi =
+        maps.msi.filter(|&msi| ram.iter().all(|range| msi.wrapping_sub(range.bus) >= range.size));
+    let msi = msi.map(|address| Mapping::identity(address & !(page - 1), page));
     let mut free = INBOUND.each_ref().map(Some);
-    for mapping in ram.iter().copied().chain(msi.filter(|msi| !ram.contains(msi))) {
+    for mapping in ram.iter().copied().chain(msi) {
         let Mapping { bus, cpu, size } = mapping;
         // Drivers give devices their pointers, so the two addresses must be the same.
         let is_sound = bus == cpu && size.is_power_of_two() && bus.is_multiple_of(size);

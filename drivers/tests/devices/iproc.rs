@@ -109,6 +109,16 @@ fn ranges_are_split_or_widened_to_fit_the_windows() {
 }
 
 #[test]
+fn a_range_that_covers_the_interrupt_address_is_not_doubled() {
+    for size in [32 << 10, 8 * MIB] {
+        let (port, start_at) = (paxb(drive(1)), TRANSLATER & !(size - 1));
+        start(&port, &Maps { inbound: &[Mapping { bus: start_at, cpu: start_at, size }], ..MAPS })
+            .unwrap();
+        assert_eq!(port.model().inbound(TRANSLATER).unwrap().0, TRANSLATER);
+    }
+}
+
+#[test]
 fn a_range_that_no_window_fits_is_named() {
     let mapping = |bus, cpu, size| Mapping { bus, cpu, size };
     let failure = |maps| start(&paxb(drive(1)), &maps).err();
@@ -176,7 +186,7 @@ fn a_link_lost_during_enumeration_is_not_touched_again() {
 fn the_survey_of_a_paxb_only_reads() {
     let port = paxb(drive(1));
     let lines = Vec::from_iter(survey::paxb(&port.registers()).map(|reading| reading.to_string()));
-    assert_eq!((port.model().writes, lines.len()), (0, 1 + 8 + 5 + 25));
+    assert_eq!((port.model().writes, lines.len()), (0, 1 + 8 + 5 + 33));
     for line in
         ["link status at 0xf0c: 0x0", "OARR at 0xd20: 0x470000001", "IMAP at 0xea8: 0x740000ff0"]
     {
