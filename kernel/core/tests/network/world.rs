@@ -65,9 +65,11 @@ impl phy::Device for Wire {
 /// Decides a frame's fate, and may damage it. The flag is set if it goes to the host.
 pub type Weather = Box<dyn FnMut(bool, &mut Vec<u8>) -> bool>;
 
+type TestCore<Q> = Core<Q, RamDrive, Recorder>;
+
 pub struct World<C: Card = Plain> {
     /// Each with the time until which it sleeps.
-    pub cores: Vec<(Core<C::Queue, RamDrive, Recorder>, Instant)>,
+    pub cores: Vec<(TestCore<C::Queue>, Instant)>,
     pub subsystems: Vec<Nqn>,
     pub connections: usize,
     pub platform: Recorder,
