@@ -158,6 +158,9 @@ impl<M: Machine> Manager<M> {
             Request::VolumeGrow { name, bytes, drive } => {
                 self.grow_volume(name, bytes, drive, progress).await
             }
+            Request::VolumeAssign { name, tenant, drive } => {
+                self.assign_volume(&name, &tenant, drive).await
+            }
             Request::VolumeDelete { name, drive } => self.delete_volume(&name, drive).await,
         };
         match &changed {

@@ -103,12 +103,42 @@ impl<M: Machine> Manager<M> {
             }
         }
         // The reservation has kept every other request away from this volume.
-        let turn = self.turn().await;
+        self.replace(&self.turn().await, place, &volume, "grew").await
+    }
+
+    /// Only a volume that nobody can reach changes hands, so no host has a command for it.
+    pub(crate) async fn assign_volume(
+        &self,
+        name: &str,
+        tenant: &str,
+        drive: Option<usize>,
+    ) -> Result<Changed, Error> {
+        let (turn, state) = (self.turn().await, self.state());
+        let (place, volume) = self.find_volume(&state, name, drive)?;
+        if let Some(owner) = state.tenant(volume.tenant) {
+            refuse!(
+                Refused,
+                "volume {} belongs to tenant {}; only one whose tenant is gone can be assigned",
+                Quoted(name),
+                Quoted(&owner.name)
+            );
+        }
+        let volume = Volume { tenant: state.tenant_named(tenant)?.id, ..volume.clone() };
+        self.replace(&turn, place, &volume, "assigned").await
+    }
+
+    async fn replace(
+        &self,
+        turn: &Turn<'_>,
+        place: usize,
+        volume: &Volume,
+        verb: &str,
+    ) -> Result<Changed, Error> {
         let (store, mut layout) = self.copy_layout(place).await?;
         for old in layout.volumes.iter_mut().filter(|old| old.id == volume.id) {
-            old.clone_from(&volume);
+            old.clone_from(volume);
         }
-        self.conclude(&turn, place, store, layout, &volume, "grew").await
+        self.conclude(turn, place, store, layout, volume, verb).await
     }
 
     /// The space is free only after the turn, by when no command for the volume is left in the drive.

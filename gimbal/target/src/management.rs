@@ -51,7 +51,12 @@ impl<B: Buffer> Target<B> {
                 let rest = response.get(command.cdw12 as usize..).ok_or(Status::INVALID_FIELD)?;
                 let len = rest.len().min(data.len());
                 data[..len].copy_from_slice(&rest[..len]);
-                response.len() as u64
+                let total = response.len() as u64;
+                // A response can be large, so it is kept only until its end has been read.
+                if len == rest.len() {
+                    controller.session = Session::Idle;
+                }
+                total
             }
         }))
     }

@@ -135,10 +135,9 @@ impl Spaces {
                 volumes.iter().map(|volume| Space::volume(first, volume)).collect()
             }
             Use::Whole => {
-                let guarded =
-                    |base: &Namespace| if base.nsid == first.nsid { GUARDED_BYTES } else { 0 };
+                // Every one is guarded, since any may one day be the first.
                 let whole = |base: &Namespace| {
-                    Space::whole(base, base.nsid, Audience::Hosts, guarded(base))
+                    Space::whole(base, base.nsid, Audience::Hosts, GUARDED_BYTES)
                 };
                 export.namespaces().iter().map(whole).collect()
             }
@@ -167,10 +166,12 @@ impl Spaces {
         self.all.iter().filter(move |space| space.is_for(viewer))
     }
 
-    /// The namespaces that `other` lacks, or has with another identity or size.
+    /// The namespaces that `other` lacks, or has with another identity, size or owner.
     pub fn unlike<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a Space> {
         let same = |space: &Space| {
-            other.get(space.nsid).is_some_and(|it| it.id == space.id && it.blocks == space.blocks)
+            other.get(space.nsid).is_some_and(|it| {
+                (it.id, it.blocks, it.audience) == (space.id, space.blocks, space.audience)
+            })
         };
         self.all.iter().filter(move |space| !same(space))
     }

@@ -19,6 +19,9 @@ use gimbal_wire::{Status, tcp::DISCOVERY_PORT};
 /// How long a drive may take over one of the manager's commands, its turn in the switch included.
 const ORDER_TIMEOUT: Span = Span::from_secs(40);
 
+/// A drive that hangs must not hold up the metrics of the others.
+const SMART_TIMEOUT: Span = Span::from_secs(3);
+
 /// How many of a task's steps, each of a few microseconds, run between two passes over the IO.
 const STEPS_PER_PASS: u32 = 4;
 
@@ -62,7 +65,8 @@ impl<P: Platform> Cores<P> {
             return Err(Status::INTERNAL);
         }
         let writes = matches!(order, Order::Write { .. } | Order::Zero { .. });
-        let deadline = self.now() + ORDER_TIMEOUT;
+        let deadline =
+            self.now() + if matches!(order, Order::Smart) { SMART_TIMEOUT } else { ORDER_TIMEOUT };
         let slot = self.send(drive_port(drive), |slot| Errand::Order(order, slot));
         poll_fn(|_| match answered(&slot) {
             Poll::Pending if self.now() >= deadline => {

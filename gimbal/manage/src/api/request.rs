@@ -97,6 +97,15 @@ pub enum Request {
         /// Needed only if a drive from another box has brought the same name.
         drive: Option<usize>,
     },
+    /// Gives a volume whose tenant is gone, with its data, to another.
+    VolumeAssign {
+        /// The volume.
+        name: String,
+        /// Its new tenant.
+        tenant: String,
+        /// As for [`Self::VolumeDelete`].
+        drive: Option<usize>,
+    },
     /// Deletes a volume.
     VolumeDelete {
         /// The volume.

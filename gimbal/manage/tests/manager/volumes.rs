@@ -133,3 +133,19 @@ fn deleted_space_is_not_touched_until_its_hosts_have_let_go() {
     rig.world.stall_publishing.set(false);
     assert!(matches!((run(deleting), run(creating)), (Response::Changed(_), Response::Changed(_))));
 }
+
+#[test]
+fn a_volume_whose_tenant_is_gone_can_be_given_to_another_and_no_other_can() {
+    let rig = Rig::boot(&file_tenant("old"), &[Image::new(10)]);
+    rig.change(init(0, false));
+    rig.change(create("x", "old", 2));
+    let assign = json!({"volume_assign": {"name": "x", "tenant": "new"}});
+    rig.refuses(assign.clone(), Refused, "belongs to");
+    let before = rig.volumes(0).remove(0);
+
+    let renamed = Rig::boot(&file_tenant("new"), &rig.images());
+    renamed.change(assign);
+    let restarted = Rig::boot(&file_tenant("new"), &renamed.images());
+    let tenant = restarted.tenant_of("nqn.new").unwrap().id;
+    assert_eq!(restarted.volumes(0), [gimbal_roster::Volume { tenant, ..before }]);
+}

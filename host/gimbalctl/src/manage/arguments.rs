@@ -121,6 +121,14 @@ pub enum Volume {
         #[arg(long, value_parser = units::size)]
         size: u64,
     },
+    /// Give a volume whose tenant is gone, with its data, to another
+    Assign {
+        #[command(flatten)]
+        volume: Existing,
+        /// Its new tenant
+        #[arg(long)]
+        tenant: String,
+    },
     /// Delete a volume. ITS DATA IS LOST
     Delete {
         #[command(flatten)]
@@ -282,6 +290,9 @@ impl Volume {
             },
             Self::Grow { volume: Existing { name, drive }, size } => {
                 Request::VolumeGrow { name: name.clone(), bytes: *size, drive: *drive }
+            }
+            Self::Assign { volume: Existing { name, drive }, tenant } => {
+                Request::VolumeAssign { name: name.clone(), tenant: tenant.clone(), drive: *drive }
             }
             Self::Delete { volume: Existing { name, drive }, .. } => {
                 Request::VolumeDelete { name: name.clone(), drive: *drive }

@@ -33,7 +33,7 @@ pub fn advice<D>(config: &Config, given: bool, drives: &[Attached<D>]) {
         );
     } else if !config.allow_any_host && config.admin.is_none() && grants().next().is_none() {
         say!(
-            "the configuration admits nobody: set `allow_any_host = true`, or give a [[tenant]] `drives`"
+            "the configuration admits nobody to a whole drive: set `allow_any_host = true`, or give a [[tenant]] `drives`"
         );
     }
     for (tenant, serial) in
