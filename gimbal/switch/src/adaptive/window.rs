@@ -11,7 +11,9 @@ use super::{learner::Activity, period::Period, survey::Phase};
 use crate::Congestion;
 
 /// The window of a lone tenant, which only a newcomer's first IO has to wait for.
-const ALONE: f32 = 50e6;
+const ALONE: f32 = 200e6;
+/// The longest unloaded latency that is believed, and that window until the drive has been heard.
+const SLOWEST: f32 = 50e6;
 /// The widest window among several tenants, unless the drive's own latency calls for more.
 const WIDEST: f32 = 16e6;
 /// In unloaded latencies: the narrowest window beside ordinary and latency-sensitive tenants, the
@@ -77,12 +79,12 @@ pub struct Window {
 }
 
 impl Window {
-    /// Starts at a few dozen IOs, in case the drive is slow.
+    /// Starts at about a hundred small IOs, in case the drive is slow.
     pub fn new() -> Self {
         Self {
             capacity: 0.05,
             unloaded: WIDEST / 10.0,
-            fastest: ALONE,
+            fastest: SLOWEST,
             widening: 1.0,
             paces: [0.0; 3],
             age: 0.0,
@@ -92,7 +94,7 @@ impl Window {
     /// The latency above which the drive counts as congested.
     pub fn threshold(&self, Setting { company, phase, .. }: Setting) -> f32 {
         let latencies = match (company, phase) {
-            (Company::Alone, _) => return self.widest().max(ALONE),
+            (Company::Alone, _) => return if self.fastest < SLOWEST { ALONE } else { SLOWEST },
             (Company::Ordinary, Phase::Measuring) => return self.widest(),
             (Company::Sensitive, Phase::Measuring) => SURVEY,
             (_, Phase::Draining) => DRAINING,
@@ -104,7 +106,7 @@ impl Window {
     fn widest(&self) -> f32 {
         // A size that has only ever been seen under load has too high an unloaded latency.
         let unloaded = self.unloaded.min(8.0 * self.fastest);
-        (1.25 * ORDINARY * unloaded).clamp(WIDEST, 2.0 * ALONE)
+        (1.25 * ORDINARY * unloaded).clamp(WIDEST, 2.0 * SLOWEST)
     }
 
     /// How a period's latency compares with the threshold.
@@ -127,7 +129,7 @@ impl Window {
         let length = period.length.min(Span::from_millis(100)).nanos() as f32;
         let (pace, fullness) = (period.pace(), period.fullness());
         self.fastest = self.fastest.min(period.fastest.nanos() as f32);
-        let unloaded = period.unloaded_latency().clamp(1e3, ALONE);
+        let unloaded = period.unloaded_latency().clamp(1e3, SLOWEST);
         let weight = if unloaded * 4.0 < self.unloaded { 1.0 } else { weight(length, HORIZONS[0]) };
         self.unloaded += (unloaded - self.unloaded) * weight;
 
