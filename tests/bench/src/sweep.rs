@@ -135,6 +135,10 @@ impl Runner<'_> {
         Ok(cost)
     }
 
+    fn costs(&mut self, setup: Setup, cases: &[Case]) -> Result<Vec<f64>> {
+        cases.iter().map(|&case| self.cost(setup, case)).collect()
+    }
+
     fn shapes<const N: usize>(&mut self, title: &str, shapes: [(u16, u16); N]) -> Result<()> {
         let row = |(queues, depth)| (format!("{queues} x {depth}"), READ.shaped(queues, depth));
         self.series(&format!("{title}, at 4 KiB"), shapes.map(row))
@@ -175,8 +179,7 @@ impl Runner<'_> {
         vary: impl Fn(Case) -> (Setup, Case),
         goal: Goal,
     ) -> Result<()> {
-        let bases: Result<Vec<_>> = cases.iter().map(|&c| self.cost(Setup::STANDARD, c)).collect();
-        let bases = bases?;
+        let bases = self.costs(Setup::STANDARD, cases)?;
         table::start(
             title,
             &["Case", "Standard", "Changed", "per byte", "Added", "Change", "Goal"],
@@ -199,10 +202,12 @@ impl Runner<'_> {
 
     /// Tenants bring connections, whose cost would hide the switch's. A trace tells them apart.
     fn tenants(&mut self) -> Result<()> {
+        let cases = [1, 4, 16, 64, 256]
+            .map(|tenants| Case { tenants, ..READ.shaped(1, (128 / tenants).max(2)) });
+        let off = self.costs(Setup { no_scheduler: true, ..Setup::STANDARD }, &cases)?;
         self.rig = None;
-        table::start("Tenants", &["Case", "In all", "In the switch", "Goal"]);
-        for tenants in [1, 4, 16, 64, 256] {
-            let case = Case { tenants, ..READ.shaped(1, (128 / tenants).max(2)) };
+        table::start("Tenants", &["Case", "Scheduler off", "Default", "In its switch", "Goal"]);
+        for (case, off) in cases.into_iter().zip(off) {
             let time = self.time;
             let (cost, trace) =
                 Rig::boot(self.lan, Software::Gimbal, Setup::STANDARD, Clock::Instructions)?
@@ -212,7 +217,7 @@ impl Runner<'_> {
             let switch =
                 inside.map(|site| site.runs).sum::<u64>() as f64 / trace.counters.ios(case.size);
             let goal = verdict(&format!("at most {SWITCH_GOAL}"), switch <= SWITCH_GOAL);
-            table::row(&[case.to_string(), whole(cost), whole(switch), goal]);
+            table::row(&[case.to_string(), whole(off), whole(cost), whole(switch), goal]);
         }
         Ok(())
     }
