@@ -39,7 +39,7 @@ pub struct Keys {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SecretError {
     /// The prefix or a colon is missing.
-    #[error("a secret looks like DHHC-1:00:<base64>: (make one with `nvme gen-dhchap-key`)")]
+    #[error("a secret looks like DHHC-1:00:<base64>: (make one with `gimbalctl secret`)")]
     Form,
     /// The second field names no known hash.
     #[error("the secret's second field must be 00, 01, 02 or 03")]

@@ -16,7 +16,7 @@ pub trait Machine {
     /// Writes, perhaps only to the drive's volatile cache.
     async fn write(&self, drive: usize, offset: u64, data: Vec<u8>) -> Result<(), Status>;
 
-    /// Really zeroes a range, scheduled like a tenant's IO.
+    /// Really zeroes up to [`DriveFacts::max_zero`] bytes, scheduled like a tenant's IO.
     async fn zero(&self, drive: usize, offset: u64, len: u32) -> Result<(), Status>;
 
     /// Makes finished writes durable.
@@ -67,6 +67,8 @@ pub struct DriveFacts {
     pub block_size: u32,
     /// The longest transfer: a multiple of 4 KiB.
     pub max_transfer: u32,
+    /// The longest range to [zero](Machine::zero) at once: a multiple of 4 KiB.
+    pub max_zero: u32,
     /// How many namespaces it has.
     pub namespaces: usize,
 }

@@ -254,7 +254,7 @@ impl<M: Machine> Manager<M> {
         space: &Reservation,
         progress: &Cell<u16>,
     ) -> Result<(), Error> {
-        let step = self.state().drives[place].facts.max_transfer;
+        let step = self.state().drives[place].facts.max_zero;
         let pieces = RefCell::new(space.extents.iter().flat_map(|extent| {
             let starts = (extent.start..extent.end()).step_by(step as usize);
             starts.map(move |start| (start, (extent.end() - start).min(step.into()) as u32))

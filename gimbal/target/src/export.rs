@@ -136,6 +136,15 @@ impl Export {
         Ok(())
     }
 
+    /// The most bytes that an [`Order::Zero`](crate::Order::Zero) may cover.
+    pub fn max_zero(&self) -> u32 {
+        if self.can_zero() { 4096 << self.zeroes_limit } else { self.max_transfer }
+    }
+
+    pub(crate) fn can_zero(&self) -> bool {
+        self.oncs & IdentifyController::ONCS_WRITE_ZEROES != 0
+    }
+
     /// The exported namespaces.
     pub fn namespaces(&self) -> &[Namespace] {
         &self.namespaces

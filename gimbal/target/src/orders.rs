@@ -5,9 +5,9 @@ use crate::buffers::Source;
 use crate::request::{Flow, RequestId};
 use crate::spaces::RAW_NSID;
 use crate::target::Plan;
-use crate::{Buffer, Target};
+use crate::{Buffer, Export, Target};
 use alloc::vec::Vec;
-use gimbal_wire::identify::IdentifyController;
+
 use gimbal_wire::{Command, Sgl, Status, io, log};
 
 /// How many orders a target takes at once.
@@ -32,10 +32,7 @@ impl<B: Buffer> Target<B> {
     pub fn order(&mut self, tag: u16, order: Order) {
         let first = self.export.as_ref().and_then(|export| export.namespaces().first());
         let shift = first.map_or(0, |namespace| namespace.block_shift);
-        let can_zero = self
-            .export
-            .as_ref()
-            .is_some_and(|export| export.oncs & IdentifyController::ONCS_WRITE_ZEROES != 0);
+        let can_zero = self.export.as_ref().is_some_and(Export::can_zero);
         let blocks = |opcode, offset: u64, len: u32| {
             Command::blocks(opcode, RAW_NSID, offset >> shift, len >> shift)
         };

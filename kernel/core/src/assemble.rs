@@ -5,6 +5,7 @@ use crate::control::Control;
 use crate::link::{Crossing, Link, LinkParts, Purpose, Rings, home};
 use crate::mail::Office;
 use crate::memory::{Batch, CACHE_LINE, Plan, PortPlan};
+use crate::merge::Merger;
 use crate::port::Port;
 use crate::shared::Shared;
 use crate::stack::Stack;
@@ -123,6 +124,7 @@ pub fn assemble<N: NicQueue, D: DriveQueue, P: Platform + Clone>(
             office: office.clone(),
             layout,
             stack: Stack::new(link, seed.rotate_left(8 * core as u32)),
+            merger: Some(Box::new(Merger::new())),
             ports: Vec::new(),
             control,
             management: None,
@@ -169,6 +171,7 @@ fn facts<D>(Attached { number, export, .. }: &Attached<D>) -> DriveFacts {
         bytes: first.map_or(0, |namespace| namespace.blocks.saturating_mul(block_size.into())),
         block_size,
         max_transfer: export.max_transfer,
+        max_zero: export.max_zero(),
         namespaces: export.namespaces().len(),
     }
 }

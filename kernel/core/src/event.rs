@@ -8,7 +8,6 @@ use gimbal_wire::tcp::{FIRST_IO_PORT, Violation};
 
 /// Something rare that an operator would want to know. It displays as one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::large_enum_variant, reason = "the data path must not allocate to report")]
 pub enum Event {
     /// The box has this address, and serves this many drives on it.
     Online(Ipv4Addr, usize),

@@ -4,7 +4,7 @@
 //! Packets with IP options and fragments are not ours: hosts send neither on a TCP connection.
 
 use crate::checksum;
-use core::net::Ipv4Addr;
+use core::{net::Ipv4Addr, ops::Range};
 use gimbal_drivers::nic::{HEADROOM, Incoming};
 
 pub(crate) const ETHERNET_HEADER: usize = 14;
@@ -12,10 +12,15 @@ pub(crate) const ETHERNET_HEADER: usize = 14;
 pub(crate) const PACKET_AT: usize = HEADROOM + ETHERNET_HEADER;
 const IP_HEADER: usize = 20;
 const TCP_HEADER: usize = 20;
+/// The length of both, without options.
+pub(crate) const HEADERS_LEN: usize = IP_HEADER + TCP_HEADER;
+/// The longest IP packet.
+pub(crate) const MAX_PACKET: usize = 65_535;
 const ETHERTYPE_IPV4: [u8; 2] = [0x08, 0x00];
 const ICMP: u8 = 1;
 const TCP: u8 = 6;
 const UDP: u8 = 17;
+const FIN: u8 = 0x01;
 const SYN: u8 = 0x02;
 const RST: u8 = 0x04;
 const PSH: u8 = 0x08;
@@ -27,7 +32,7 @@ const _: () = assert!(PACKET_AT.is_multiple_of(4));
 pub(crate) type Mac = [u16; 3];
 
 /// The option-less IP header and what follows it, up to the end of a TCP header.
-type Headers = [u32; (IP_HEADER + TCP_HEADER) / 4];
+type Headers = [u32; HEADERS_LEN / 4];
 
 /// Tells apart the connections to one port.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -52,19 +57,23 @@ pub(crate) struct Segment<'a> {
 #[inline]
 fn ipv4(frame: &Incoming) -> Option<(&[u8], &Headers)> {
     let buffer = frame.buffer.get(..HEADROOM + frame.len as usize)?;
-    let headers: &Headers =
-        bytemuck::from_bytes(buffer.get(PACKET_AT..PACKET_AT + size_of::<Headers>())?);
+    let headers: &Headers = bytemuck::from_bytes(buffer.get(PACKET_AT..PACKET_AT + HEADERS_LEN)?);
     let len = usize::from(u16::from_be((headers[0] >> 16) as u16));
     let fragment = u16::from_be((headers[1] >> 16) as u16) & 0x3fff;
     let plain = buffer[PACKET_AT - 2..PACKET_AT] == ETHERTYPE_IPV4
         && headers[0] as u8 == 0x45
         && fragment == 0;
-    (plain && len >= size_of::<Headers>()).then_some((buffer[PACKET_AT..].get(..len)?, headers))
+    (plain && len >= HEADERS_LEN).then_some((buffer[PACKET_AT..].get(..len)?, headers))
 }
 
 #[inline]
 fn protocol(headers: &Headers) -> u8 {
     (headers[2] >> 8) as u8
+}
+
+#[inline]
+fn set_len(headers: &mut Headers, len: usize) {
+    headers[0] = headers[0] & 0xffff | u32::from((len as u16).to_be()) << 16;
 }
 
 /// The TCP or UDP checksum of a packet, pseudo-header included.
@@ -101,6 +110,54 @@ impl<'a> Segment<'a> {
             headers,
             sender: *bytemuck::from_bytes(&frame.buffer[HEADROOM + 6..][..6]),
         })
+    }
+
+    /// An aligned packet that is known to be one.
+    #[inline]
+    pub fn of(packet: &'a [u8], sender: Mac) -> Self {
+        Self { packet, headers: bytemuck::from_bytes(&packet[..HEADERS_LEN]), sender }
+    }
+
+    /// Whether it has no option, and no flag but ACK and perhaps PSH.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.headers[8] as u16 & !(u16::from(PSH) << 8) == u16::from_le_bytes([5 << 4, ACK])
+    }
+
+    /// Whether `next` continues this segment, and one of them has data: bare acknowledgements are
+    /// counted one by one. One that is older than ours must not replace it.
+    #[inline]
+    pub fn is_followed_by(&self, next: &Self) -> bool {
+        let word = |segment: &Self, at: usize| u32::from_be(segment.headers[at]);
+        let data = self.packet.len() - HEADERS_LEN;
+        (3..6).all(|at| self.headers[at] == next.headers[at])
+            && word(self, 6).wrapping_add(data as u32) == word(next, 6)
+            && word(next, 7).wrapping_sub(word(self, 7)) as i32 >= 0
+            && data + next.packet.len() > HEADERS_LEN
+    }
+
+    /// Gives a packet that now ends with this segment's data its length, acknowledgement and window.
+    #[inline]
+    pub fn extend(&self, packet: &mut [u8]) {
+        let len = packet.len();
+        let headers: &mut Headers = bytemuck::from_bytes_mut(&mut packet[..HEADERS_LEN]);
+        set_len(headers, len);
+        (headers[7], headers[8]) = (self.headers[7], self.headers[8]);
+    }
+
+    /// Writes the packet that carries the bytes `part` of the data, and returns its length.
+    #[inline]
+    pub fn cut(&self, part: Range<usize>, out: &mut [u8]) -> usize {
+        let (data, len) = (&self.packet[HEADERS_LEN..], HEADERS_LEN + part.len());
+        let mut headers = *self.headers;
+        set_len(&mut headers, len);
+        headers[6] = u32::from_be(headers[6]).wrapping_add(part.start as u32).to_be();
+        if part.end != data.len() {
+            headers[8] &= !(u32::from(PSH | FIN) << 8);
+        }
+        *bytemuck::from_bytes_mut(&mut out[..HEADERS_LEN]) = headers;
+        out[HEADERS_LEN..len].copy_from_slice(&data[part]);
+        len
     }
 
     /// Checks the checksums, except one that the NIC has `verified`.
@@ -144,9 +201,9 @@ pub(crate) fn seal(buffer: &mut [u8], len: usize, from: Mac, to: Mac, tcp_checks
     *bytemuck::from_bytes_mut(ethernet) =
         [to[0], to[1], to[2], from[0], from[1], from[2], u16::from_ne_bytes(ETHERTYPE_IPV4)];
     let tcp = tcp_checksum
-        .then(|| transport_checksum(packet, bytemuck::from_bytes(&packet[..size_of::<Headers>()])));
-    let headers: &mut Headers = bytemuck::from_bytes_mut(&mut packet[..size_of::<Headers>()]);
+        .then(|| transport_checksum(packet, bytemuck::from_bytes(&packet[..HEADERS_LEN])));
+    let headers: &mut Headers = bytemuck::from_bytes_mut(&mut packet[..HEADERS_LEN]);
     headers[2] |= u32::from(checksum::finish(checksum::words(&headers[..5]))) << 16;
     headers[9] |= u32::from(tcp.unwrap_or(0));
-    len > size_of::<Headers>() && (headers[8] >> 8) as u8 & PSH == 0
+    len > HEADERS_LEN && (headers[8] >> 8) as u8 & PSH == 0
 }

@@ -3,6 +3,7 @@
 //! Frames cross between cores by moving their buffer, never by copying it. A buffer always
 //! returns to the core that it belongs to, and each ring has room for all that both ends own.
 
+use crate::merge::WORTH_COPYING;
 use crate::shared::{Cargo, Shared};
 use crate::{MAX_CORES, Platform};
 use alloc::{collections::VecDeque, sync::Arc, vec::Vec};
@@ -47,6 +48,8 @@ pub(crate) struct Link<N> {
     /// The core that sends for us if we have no queue.
     uplink: usize,
     free: Vec<DmaBuf>,
+    /// How many buffers one large segment may take, if it is cut here for a NIC that cannot.
+    pub burst: usize,
     /// Frames that found the NIC's ring full.
     backlog: VecDeque<Outgoing>,
     rings: Rings,
@@ -77,6 +80,7 @@ pub(crate) struct LinkParts<N> {
 impl<N: NicQueue> Link<N> {
     pub fn new(parts: LinkParts<N>) -> Self {
         let LinkParts { core, info, shared, mut nic, uplink, receive, transmit, rings } = parts;
+        let cuts = info.segments_up_to.is_none() && usize::from(info.mtu) <= WORTH_COPYING;
         let lent_limit = receive.len().div_ceil(2).max(1);
         if let Some(nic) = &mut nic {
             receive.into_iter().for_each(|buffer| nic.post(buffer));
@@ -90,6 +94,7 @@ impl<N: NicQueue> Link<N> {
             uplink,
             backlog: VecDeque::with_capacity(transmit.len() * (rings.from.len() + 1)),
             borrowed_limit: transmit.len() / 2,
+            burst: if cuts { transmit.len() / 4 } else { 0 },
             free: transmit,
             rings,
             turn: 0,
@@ -173,7 +178,7 @@ impl<N: NicQueue> Link<N> {
     /// Whether there is a buffer for a connection's replies.
     #[inline]
     pub fn can_send(&self) -> bool {
-        self.free.len() > RESERVED
+        self.free.len() > RESERVED + self.burst
     }
 
     /// A transmit buffer, even one of the reserve.

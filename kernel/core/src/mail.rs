@@ -26,7 +26,6 @@ pub(crate) enum Errand {
     Obey(Arc<Roster>, Slot<()>),
 }
 
-#[expect(clippy::large_enum_variant, reason = "there are few of them")]
 pub(crate) enum Letter {
     /// For the port with this number.
     Errand(u16, Errand),

@@ -1,20 +1,18 @@
 //! The loop that each core runs.
 
 use crate::control::Control;
-use crate::frame::Segment;
 use crate::mail::{Letter, Office};
+use crate::merge::Merger;
 use crate::port::Port;
-use crate::shared::Address;
+
 use crate::stack::Stack;
 use crate::{Blueprint, Event, Layout, Management, Platform};
 use alloc::{boxed::Box, vec::Vec};
-use core::{fmt::Write, net::Ipv4Addr};
+use core::net::Ipv4Addr;
 use gimbal_base::{Instant, Span};
 use gimbal_drivers::drive::DriveQueue;
-use gimbal_drivers::nic::{Incoming, NicQueue};
+use gimbal_drivers::nic::NicQueue;
 
-/// Frames taken from the NIC, and from other cores, in one pass.
-const FRAME_BUDGET: usize = 64;
 /// The resolution of TCP's timers, and the longest that an acknowledgement waits for a reply.
 const TICK: Span = Span::from_millis(5);
 const SWEEP: Span = Span::from_secs(1);
@@ -24,6 +22,8 @@ pub struct Core<N, D, P: Platform, M = Management<P>> {
     pub(crate) office: Office<P>,
     pub(crate) layout: Layout,
     pub(crate) stack: Stack<N>,
+    /// Absent only while it is in use.
+    pub(crate) merger: Option<Box<Merger>>,
     /// On the control core, the last is the discovery port.
     pub(crate) ports: Vec<Port<D, P>>,
     pub(crate) control: Option<Box<Control>>,
@@ -44,6 +44,7 @@ impl<N, D, P: Platform + Clone + 'static> Core<N, D, P, Blueprint> {
             office,
             layout,
             stack,
+            merger,
             ports,
             control,
             management,
@@ -59,6 +60,7 @@ impl<N, D, P: Platform + Clone + 'static> Core<N, D, P, Blueprint> {
             office,
             layout,
             stack,
+            merger,
             ports,
             control,
             management,
@@ -78,15 +80,7 @@ impl<N: NicQueue, D: DriveQueue, P: Platform + Clone + 'static> Core<N, D, P> {
         self.stack.link.awake();
         self.stack.set_time(now);
         self.stack.link.reclaim();
-        for _ in 0..FRAME_BUDGET {
-            let Some(frame) = self.stack.link.receive() else { break };
-            self.take(frame, now);
-        }
-        self.stack.link.next_ring();
-        for _ in 0..FRAME_BUDGET {
-            let Some(frame) = self.stack.link.receive_crossed() else { break };
-            self.take(frame, now);
-        }
+        self.take_frames(now);
         let mut stirred = self.office.shared.mailboxes[self.stack.link.core].is_rung();
         if stirred {
             self.read_mail(now);
@@ -168,59 +162,6 @@ impl<N: NicQueue, D: DriveQueue, P: Platform + Clone + 'static> Core<N, D, P> {
                     self.management.iter().for_each(|management| management.log(&event, now))
                 }
             }
-        }
-    }
-
-    #[inline(never)]
-    fn take(&mut self, frame: Incoming, now: Instant) {
-        let segment = Segment::parse(&frame);
-        let here = self.stack.link.core;
-        let owner = segment.and_then(|segment| {
-            let closed = || (self.metrics_port != Some(segment.port())).then_some(here);
-            self.layout.core_of_port(segment.port()).or_else(closed)
-        });
-        let (owner, is_control) = (owner.unwrap_or(self.layout.control_core()), owner.is_none());
-        if owner != here {
-            return self.stack.link.forward(owner, frame);
-        }
-        match (segment, &mut self.control) {
-            (Some(segment), _) if !segment.is_intact(frame.verified) => {}
-            (Some(segment), _) if !is_control => self.deliver(&segment, now),
-            (_, Some(control)) => control.receive(&mut self.stack.link, &frame, now),
-            _ => {}
-        }
-        self.stack.link.recycle(frame.buffer);
-    }
-
-    #[inline]
-    fn deliver(&mut self, segment: &Segment<'_>, now: Instant) {
-        let address = self.stack.link.shared.address();
-        if address != self.stack.address {
-            self.readdress(address);
-        }
-        if segment.destination() != address.ip() {
-            return;
-        }
-        let gateway = if address.is_neighbour(segment.source()) {
-            None
-        } else {
-            self.stack.link.shared.gateway()
-        };
-        let peer = gateway.unwrap_or(segment.sender);
-        match self.ports.iter_mut().find(|port| port.number == segment.port()) {
-            Some(port) => port.deliver(&mut self.stack, &self.office, segment, peer, now),
-            None => self.stack.refuse(peer, segment.packet),
-        }
-    }
-
-    #[cold]
-    fn readdress(&mut self, address: Address) {
-        self.stack.set_address(address);
-        let mut text = heapless::String::<15>::new();
-        write!(text, "{}", self.advertise.unwrap_or(address.ip()))
-            .expect("an address has at most 15 characters");
-        for port in &mut self.ports {
-            port.target.advertise(&text);
         }
     }
 

@@ -2,13 +2,15 @@
 //!
 //! The interface sees bare IP packets, and one socket at a time. A connection answers to the
 //! Ethernet address that its packets came from, or to the gateway's, so there is no neighbour
-//! cache to miss or to share between cores. Checksums are done here or by the NIC.
+//! cache to miss or to share between cores. Checksums and segmentation are done here or by the NIC.
 
-use crate::frame::{self, ETHERNET_HEADER, Mac, PACKET_AT};
+use crate::frame::{self, ETHERNET_HEADER, HEADERS_LEN, MAX_PACKET, Mac, PACKET_AT, Segment};
 use crate::link::Link;
 use crate::shared::Address;
+use alloc::{boxed::Box, vec};
 use core::num::NonZeroUsize;
 use gimbal_base::{Instant, Span};
+use gimbal_drivers::dma::DmaBuf;
 use gimbal_drivers::nic::{NicQueue, Offload, Outgoing};
 use smoltcp::iface::{Config, Interface, PollResult, SocketSet};
 use smoltcp::phy::{self, ChecksumCapabilities, DeviceCapabilities, Medium, PacketMeta};
@@ -16,8 +18,8 @@ use smoltcp::wire::HardwareAddress;
 
 /// smoltcp never retransmits in under a second of its time, so its clock runs this much too fast.
 const CLOCK_SPEED: u64 = 20;
-/// The longest IP packet.
-const MAX_PACKET: usize = 65_535;
+/// The smallest segments that a large one is planned to be cut into. It is what every host takes.
+const SMALLEST_MSS: usize = 536;
 /// The longest answer that an arriving segment provokes: IP and TCP headers with all options.
 const MAX_ANSWER: usize = 80;
 
@@ -30,6 +32,8 @@ pub(crate) struct Stack<N> {
     pub link: Link<N>,
     pub address: Address,
     interface: Interface,
+    /// Holds a large segment while it is cut.
+    uncut: Box<[u32]>,
     now: smoltcp::time::Instant,
 }
 
@@ -38,6 +42,7 @@ struct Device<'a, N> {
     link: &'a mut Link<N>,
     peer: Mac,
     arrived: &'a [u8],
+    uncut: &'a mut [u32],
     offload: Offload,
     more: bool,
 }
@@ -54,8 +59,33 @@ impl phy::RxToken for Packet<'_> {
 impl<'a, N: NicQueue> Device<'a, N> {
     #[inline]
     fn new(link: &'a mut Link<N>, peer: Mac, arrived: &'a [u8]) -> Self {
-        let offload = if link.info.checksums { Offload::Checksum } else { Offload::None };
-        Self { link, peer, arrived, offload, more: false }
+        Self { offload: Self::checksums(link), link, peer, arrived, uncut: &mut [], more: false }
+    }
+
+    #[inline]
+    fn checksums(link: &Link<N>) -> Offload {
+        if link.info.checksums { Offload::Checksum } else { Offload::None }
+    }
+
+    /// Sends the packet of `len` bytes in `buffer`.
+    #[inline]
+    fn send(&mut self, mut buffer: DmaBuf, len: usize, offload: Offload) {
+        let own = bytemuck::cast(self.link.info.mac);
+        self.more = frame::seal(&mut buffer, len, own, self.peer, offload == Offload::None);
+        self.link.send(Outgoing { buffer, len: (ETHERNET_HEADER + len) as u32, offload });
+    }
+
+    /// Sends the large segment of `len` bytes in pieces. Any that find no buffer are lost.
+    #[inline(never)]
+    fn send_cut(&mut self, len: usize, mss: usize) {
+        let uncut = core::mem::take(&mut self.uncut);
+        let (segment, data) =
+            (Segment::of(&bytemuck::cast_slice(uncut)[..len], self.peer), len - HEADERS_LEN);
+        for start in (0..data).step_by(mss) {
+            let Some(mut buffer) = self.link.buffer() else { break };
+            let len = segment.cut(start..data.min(start + mss), &mut buffer[PACKET_AT..]);
+            self.send(buffer, len, Self::checksums(self.link));
+        }
     }
 }
 
@@ -86,9 +116,10 @@ impl<'link, N: NicQueue> phy::Device for Device<'link, N> {
         capabilities.medium = Medium::Ip;
         capabilities.max_transmission_unit = info.mtu.into();
         capabilities.checksum = ChecksumCapabilities::ignored();
-        capabilities.segmentation.tcpv4 = info.segments_up_to.and_then(|frame| {
-            NonZeroUsize::new((frame as usize - ETHERNET_HEADER).min(MAX_PACKET))
-        });
+        let longest = info
+            .segments_up_to
+            .map_or(self.link.burst * SMALLEST_MSS, |frame| frame as usize - ETHERNET_HEADER);
+        capabilities.segmentation.tcpv4 = NonZeroUsize::new(longest.min(MAX_PACKET));
         capabilities
     }
 }
@@ -103,18 +134,17 @@ impl<N: NicQueue> phy::TxToken for &mut Device<'_, N> {
 
     #[inline]
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
+        if let (Offload::Segment { mss }, None) = (self.offload, self.link.info.segments_up_to) {
+            let result = write(&mut bytemuck::cast_slice_mut(self.uncut)[..len]);
+            self.send_cut(len, mss.into());
+            return result;
+        }
         // Only an answer can find no buffer. It is lost, as it might have been on the wire.
         let Some(mut buffer) = self.link.buffer() else {
             return write(&mut [0; MAX_ANSWER][..len]);
         };
         let result = write(&mut buffer[PACKET_AT..][..len]);
-        let own = bytemuck::cast(self.link.info.mac);
-        self.more = frame::seal(&mut buffer, len, own, self.peer, self.offload == Offload::None);
-        self.link.send(Outgoing {
-            buffer,
-            len: (ETHERNET_HEADER + len) as u32,
-            offload: self.offload,
-        });
+        self.send(buffer, len, self.offload);
         result
     }
 }
@@ -129,7 +159,8 @@ impl<N: NicQueue> Stack<N> {
         let now = smoltcp::time::Instant::ZERO;
         let interface =
             Interface::new(config, &mut Device::new(&mut link, Mac::default(), &[]), now);
-        Self { link, address: Address::default(), interface, now }
+        let uncut = vec![0; link.burst * SMALLEST_MSS / 4].into();
+        Self { link, address: Address::default(), interface, uncut, now }
     }
 
     #[inline]
@@ -168,7 +199,8 @@ impl<N: NicQueue> Stack<N> {
     #[inline]
     pub fn transmit(&mut self, sockets: &mut SocketSet<'static>, peer: Mac) -> Result<(), Starved> {
         while self.link.can_send() {
-            let mut device = Device::new(&mut self.link, peer, &[]);
+            let mut device =
+                Device { uncut: &mut self.uncut, ..Device::new(&mut self.link, peer, &[]) };
             if self.interface.poll_egress(self.now, &mut device, sockets) == PollResult::None
                 || !device.more
             {

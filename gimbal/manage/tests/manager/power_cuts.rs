@@ -143,8 +143,9 @@ fn changing_volumes() {
 
 #[test]
 fn changing_tenants_in_labels_of_many_writes_on_two_drives() {
-    let rig =
-        Rig::boot_with("", &Rig::ready(&[8, 8]).images(), |_, facts| facts.max_transfer = 4096);
+    let rig = Rig::boot_with("", &Rig::ready(&[8, 8]).images(), |_, facts| {
+        (facts.max_transfer, facts.max_zero) = (4096, 4096)
+    });
     let hosts: Vec<_> = (0..36).map(|number| format!("nqn.{number:0>210}")).collect();
     for request in [
         json!({"tenant_add": {"name": "c", "hosts": hosts, "mutual": true}}),

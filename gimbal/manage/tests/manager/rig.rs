@@ -248,6 +248,7 @@ impl Rig {
                 bytes: image.bytes,
                 block_size: 512,
                 max_transfer: 128 * 1024,
+                max_zero: 128 * 1024,
                 namespaces: 1,
             };
             adjust(&world, &mut facts);
