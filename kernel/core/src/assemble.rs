@@ -4,12 +4,14 @@ use crate::connection::Connection;
 use crate::control::Control;
 use crate::link::{Crossing, Link, LinkParts, Purpose, Rings, home};
 use crate::mail::Office;
+use crate::management::Blueprint;
 use crate::memory::{Batch, CACHE_LINE, Plan, PortPlan};
 use crate::merge::Merger;
 use crate::port::Port;
+use crate::run::{Unstarted, Worker};
 use crate::shared::Shared;
 use crate::stack::Stack;
-use crate::{Blueprint, Core, Layout, Platform, drive_port};
+use crate::{Layout, Platform, drive_port};
 use alloc::{boxed::Box, sync::Arc, vec::Vec};
 use gimbal_auth::Random;
 use gimbal_base::Instant;
@@ -61,8 +63,8 @@ pub struct Parts<N, D, P> {
 
 /// The result of [`assemble`].
 pub struct Assembled<N, D, P: Platform> {
-    /// The cores, in order. Each is [started](Core::start) on its own processor.
-    pub cores: Vec<Core<N, D, P, Blueprint>>,
+    /// The cores, in order. Each is [started](Unstarted::start) on its own processor.
+    pub cores: Vec<Unstarted<N, D, P>>,
     /// How many connections each drive takes.
     pub connections: usize,
 }
@@ -120,14 +122,14 @@ pub fn assemble<N: NicQueue, D: DriveQueue, P: Platform + Clone>(
         });
         let control = (core == layout.control_core())
             .then(|| Box::new(Control::new(&mut link, &config, drives.len(), !seed)));
-        cores.push(Core {
+        cores.push(Worker {
             office: office.clone(),
             layout,
             stack: Stack::new(link, seed.rotate_left(8 * core as u32)),
             merger: Some(Box::new(Merger::new())),
             ports: Vec::new(),
             control,
-            management: None,
+
             metrics_port: config.metrics_port,
             advertise: config.network.advertise,
             first: 0,
@@ -155,7 +157,14 @@ pub fn assemble<N: NicQueue, D: DriveQueue, P: Platform + Clone>(
     }
     let control = &mut cores[layout.control_core()];
     control.ports.push(port(DISCOVERY_PORT, None, &directory, plan.discovery, arena, fork(), now)?);
-    control.management = Some(Box::new(Blueprint { config, drives: facts, random }));
+    let mut blueprint = Some(Blueprint { config, drives: facts, random });
+    let cores = cores
+        .into_iter()
+        .map(|worker| Unstarted {
+            blueprint: blueprint.take_if(|_| worker.control.is_some()),
+            worker,
+        })
+        .collect();
     Ok(Assembled { cores, connections: plan.drive.connections })
 }
 

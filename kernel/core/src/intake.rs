@@ -3,7 +3,7 @@
 use crate::frame::Segment;
 use crate::merge::{Merger, is_mergeable};
 use crate::shared::Address;
-use crate::{Core, Platform};
+use crate::{Platform, run::Worker};
 use core::fmt::Write;
 use gimbal_base::Instant;
 use gimbal_drivers::drive::DriveQueue;
@@ -12,7 +12,7 @@ use gimbal_drivers::nic::{Incoming, NicQueue};
 /// Frames taken from the NIC, and from other cores, in one pass.
 const FRAME_BUDGET: usize = 128;
 
-impl<N: NicQueue, D: DriveQueue, P: Platform> Core<N, D, P> {
+impl<N: NicQueue, D: DriveQueue, P: Platform> Worker<N, D, P> {
     #[inline]
     pub(crate) fn take_frames(&mut self, now: Instant) {
         let Some(mut merger) = self.merger.take() else { return };

@@ -34,8 +34,8 @@ mod steward;
 pub use assemble::{Assembled, Attached, Parts, assemble};
 pub use event::Event;
 pub use layout::{Layout, MAX_CORES, MAX_DRIVES, drive_port};
-pub use management::{Blueprint, Management};
-pub use run::Core;
+
+pub use run::{Core, Unstarted};
 
 use gimbal_wire::Crc32c;
 

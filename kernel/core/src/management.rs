@@ -19,10 +19,10 @@ use gimbal_target::{Target, Ticket};
 const MAX_REQUESTS: usize = 16;
 
 /// What the manager is made from. Unlike the manager, it can move to another core.
-pub struct Blueprint {
-    pub(crate) config: Config,
-    pub(crate) drives: Vec<DriveFacts>,
-    pub(crate) random: Option<Random>,
+pub(crate) struct Blueprint {
+    pub config: Config,
+    pub drives: Vec<DriveFacts>,
+    pub random: Option<Random>,
 }
 
 enum Client {
@@ -38,7 +38,7 @@ struct Task {
 }
 
 /// The manager and its tasks.
-pub struct Management<P: Platform> {
+pub(crate) struct Management<P: Platform> {
     manager: Rc<Manager<Cores<P>>>,
     pulse: Rc<Pulse>,
     started: Rc<Cell<bool>>,
@@ -46,7 +46,7 @@ pub struct Management<P: Platform> {
 }
 
 impl<P: Platform + Clone + 'static> Management<P> {
-    pub(crate) fn new(blueprint: Blueprint, office: &Office<P>, layout: Layout) -> Self {
+    pub fn new(blueprint: Blueprint, office: &Office<P>, layout: Layout) -> Self {
         let pulse = Rc::new(Pulse { again: Cell::new(true), ..Pulse::default() });
         let cores = Cores {
             office: office.clone(),
@@ -74,23 +74,23 @@ impl<P: Platform + Clone + 'static> Management<P> {
 
     /// Whether a task wants the next pass.
     #[inline]
-    pub(crate) fn is_busy(&self) -> bool {
+    pub fn is_busy(&self) -> bool {
         self.pulse.again.get()
     }
 
     /// Whether the labels have been read and every core has its first roster.
-    pub(crate) fn has_started(&self) -> bool {
+    pub fn has_started(&self) -> bool {
         self.started.get()
     }
 
-    pub(crate) fn log(&self, event: &Event, now: Instant) {
+    pub fn log(&self, event: &Event, now: Instant) {
         self.pulse.now.set(now);
         self.manager.log(event);
     }
 
     /// Starts tasks for new requests, polls them all, and hands out what they have finished.
     #[cold]
-    pub(crate) fn step(&mut self, target: &mut Target<DmaBuf>, http: &mut Server, now: Instant) {
+    pub fn step(&mut self, target: &mut Target<DmaBuf>, http: &mut Server, now: Instant) {
         self.pulse.now.set(now);
         self.pulse.again.set(false);
         while let Some((exchange, head)) = http.next_request() {

@@ -15,9 +15,7 @@ use gimbal_auth::Random;
 use gimbal_base::Span;
 use gimbal_config::{Address, Config};
 use gimbal_drivers::{mmio::Mmio, nvme, nvme::Nvme};
-use gimbal_kernel::{
-    Assembled, Blueprint, Core, Event, Layout, MAX_DRIVES, Parts, Platform, assemble,
-};
+use gimbal_kernel::{Assembled, Event, Layout, MAX_DRIVES, Parts, Platform, Unstarted, assemble};
 
 /// The longest sleep where some device has no interrupt to end it.
 const POLL_INTERVAL: Span = Span::from_micros(50);
@@ -102,7 +100,7 @@ pub fn run(mut machine: Machine) -> ! {
 }
 
 #[inline(never)]
-fn work(core: Core<nic::NetQueue, Nvme<Mmio>, Board, Blueprint>, mut cpu: Cpu, polling: bool) -> ! {
+fn work(core: Unstarted<nic::NetQueue, Nvme<Mmio>, Board>, mut cpu: Cpu, polling: bool) -> ! {
     let mut core = core.start();
     let has_console = cpu.index() == 0;
     let mut pulse = watchdog::Pulse::default();
