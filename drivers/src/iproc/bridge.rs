@@ -2,7 +2,7 @@
 
 use super::{Error, REGISTERS_LEN, paxb, paxc};
 use crate::clock::Clock;
-use crate::mmio::Registers;
+use crate::mmio::{Registers, barrier};
 use crate::pci::{Address, ConfigSpace};
 use gimbal_base::{Instant, Span};
 
@@ -118,6 +118,10 @@ impl<R: Registers, C: Clock> ConfigSpace for Bridge<R, C> {
     fn write(&mut self, function: Address, offset: u16, value: u32) {
         if !self.is_forbidden(function) {
             self.select(function, offset, |bridge, data| bridge.registers.write32(data, value));
+            // The CPU posts the write, and BARs lie on another path, which might be the faster. The
+            // write has arrived once a read of the bridge returns.
+            self.select(ROOT, ID, |bridge, data| bridge.registers.read32(data));
+            barrier::loads();
         }
     }
 }

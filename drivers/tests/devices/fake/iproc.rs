@@ -40,6 +40,8 @@ pub struct Model {
     /// How many more downstream accesses the link survives.
     pub lifetime: u32,
     pub writes: u32,
+    /// A configuration write may still be on its way, as no read has come back since.
+    is_posted: bool,
     reset_at: Option<u64>,
     released_at: Option<u64>,
     class_source: u32,
@@ -61,6 +63,7 @@ impl Port {
             slow: Vec::new(),
             lifetime: u32::MAX,
             writes: 0,
+            is_posted: false,
             reset_at: None,
             released_at: None,
             class_source: 0x5a02_0000,
@@ -127,6 +130,7 @@ impl Port {
         let port = self.clone();
         let registers = Block::new(cpu, len, move |cpu, width, write| {
             let model = port.model();
+            assert!(!model.is_posted, "an access that may overtake a configuration write");
             model.fabric.access(
                 model.outbound(cpu).expect("no window has the address"),
                 width,
@@ -190,6 +194,8 @@ impl Model {
 
     fn access(&mut self, offset: u64, write: Option<u32>) -> u32 {
         self.writes += u32::from(write.is_some() && ![0x120, 0x1f0, 0x1f8].contains(&offset));
+        self.is_posted =
+            write.is_some() && (self.is_posted || [0x124, 0x1f4, 0x1fc].contains(&offset));
         match (offset, write, self.is_paxb) {
             (0x124, _, true) | (0x1f4, _, false) => {
                 return self.root(self.registers[&(offset - 4)], write);
