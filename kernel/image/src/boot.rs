@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use crate::arch::{entry, map, psci};
+use crate::arch::{self, entry, map, psci};
 use crate::console::{self, stage};
 use crate::cpu::{Cores, Cpu};
 use crate::diagnose::{self, Arrival};
@@ -82,6 +82,8 @@ pub unsafe extern "C" fn from_loader(tree: *const u8, len: usize, level: u8) -> 
     let board = board.unwrap_or_else(|error| stop(error));
     let (version, at) = (env!("CARGO_PKG_VERSION"), entry::image().start);
     stage!("version {version} on \"{}\", entered at EL{level}, running at {at:#x}", board.model);
+    // Any sooner, and there would be no console to report one on.
+    arch::report_bus_errors();
     let watchdog = board.watchdog.as_ref().map(|watchdog| {
         stage!("stopping the watchdog");
         // SAFETY: the watchdog is mapped.

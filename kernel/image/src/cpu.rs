@@ -7,7 +7,7 @@
 #![allow(unsafe_code)]
 
 use crate::arch::psci::{self, Gate};
-use crate::{console::stage, gic, stop, time};
+use crate::{arch, console::stage, gic, stop, time};
 use aarch64_cpu::asm::{barrier, wfi};
 use aarch64_cpu::registers::{CNTV_CTL_EL0, CNTV_CVAL_EL0, MPIDR_EL1, TPIDR_EL1};
 use aarch64_cpu::registers::{Readable, Writeable};
@@ -145,6 +145,7 @@ impl Cores {
 
 /// Where `entry.s` leaves a core that [`Cores::start`] has started.
 pub(crate) extern "C" fn secondary() -> ! {
+    arch::report_bus_errors();
     let cpu = Cpu::init();
     let task = TASKS[current()].lock().take();
     BEGUN[current()].store(true, Relaxed);

@@ -243,7 +243,6 @@ become_core:
     address x1, vectors
     msr vbar_el1, x1
     isb
-    msr daifclr, #0b100             // Report bus errors. Interrupts stay masked for good.
     mov x29, #0
     ret
 .ltorg

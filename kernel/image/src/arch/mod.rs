@@ -13,6 +13,13 @@ use core::arch::{asm, global_asm};
 
 global_asm!(include_str!("string.s"), options(raw));
 
+/// Lets bus errors, one that firmware left pending included, stop the calling core with a report.
+/// Interrupts stay masked for good.
+pub fn report_bus_errors() {
+    // SAFETY: `entry.s` has given the core its vectors and its fault stack.
+    unsafe { asm!("msr daifclr, #0b100", "isb", options(nostack, preserves_flags)) };
+}
+
 /// Writes `bytes` back to memory, for a device that does not look in the caches.
 pub fn clean(bytes: &[u8]) {
     let cache_type: u64;
