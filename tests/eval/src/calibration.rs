@@ -33,7 +33,7 @@ fn figure(name: &'static str, published: f64, simulated: f64) -> Figure {
 pub fn fitted() -> Vec<Figure> {
     let lab = Lab::new(Model::Dct983);
     let rate = |workload, condition| lab.standalone(workload, condition) / 1e6;
-    // The paper does not give the depth. This is the least power of two that fills the drive.
+    // The paper does not give the depth. Two tenants keep 64 IOs in flight.
     let mixed = |write_percent| {
         let workload = Workload { write_percent, ..Workload::SMALL_READ };
         lab.unscheduled(Fragmented, [Group::new(2, workload)]).rate()
