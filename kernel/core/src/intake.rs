@@ -47,12 +47,11 @@ impl<N: NicQueue, D: DriveQueue, P: Platform> Worker<N, D, P> {
                 self.drain(merger, now);
                 self.deliver(&segment, now);
             }
-            (Some(segment), _) if !is_control => {
-                if !merger.append(&segment) {
-                    self.drain(merger, now);
-                    merger.held = Some(frame);
-                    return;
-                }
+            (Some(segment), _) if !is_control && merger.append(&segment) => {}
+            (Some(_), _) if !is_control => {
+                self.drain(merger, now);
+                merger.held = Some(frame);
+                return;
             }
             (_, Some(control)) => control.receive(&mut self.stack.link, &frame, now),
             _ => {}

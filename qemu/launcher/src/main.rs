@@ -1,13 +1,14 @@
 //! `gimbal-qemu`: checks what can be checked, boots the image, and shows its console.
 
 mod admin;
+mod image;
 mod options;
 
+use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::process::ExitCode;
-use std::{env, fs};
 
 use admin::Admin;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -39,7 +40,7 @@ fn launch(options: Options) -> Result<()> {
     let (mut config, metrics_port) = read_config(&options)?.unzip();
     let image = match &options.image {
         Some(image) => image.clone(),
-        None => env::current_exe()?.with_file_name("Image"),
+        None => image::default(&options.dir)?,
     };
     ensure!(image.is_file(), "there is no image at {image:?}; name one with --image");
     let symbols = Symbols::beside(&image)?;

@@ -14,7 +14,7 @@ use gimbal_flash::Model;
 #[derive(Parser)]
 #[command(version, args_override_self = true)]
 pub struct Options {
-    /// The image, with its gimbal.elf beside it [default: Image, beside this program]
+    /// The image, with its gimbal.elf beside it [default: the one that came with this program]
     #[arg(long, value_name = "FILE")]
     pub image: Option<PathBuf>,
     /// The configuration [default: admit any host that reaches 127.0.0.1, and have an admin]

@@ -23,7 +23,8 @@ pub fn build(folder: &Path, config: Option<&Path>, tree: Option<&Path>) -> Resul
     bundle(&elf, &serving, config.as_deref(), "", tree.as_deref())?;
     bundle(&elf, &diagnostic, None, "diagnose", tree.as_deref())?;
 
-    let mut release = cargo(["build", "--release"]);
+    // The archive has the image as a file, so the launcher need not carry another.
+    let mut release = cargo(["build", "--release", "--no-default-features"]);
     let mut files = image::executables(release.args(PROGRAMS.map(|it| format!("--package={it}"))))?;
     let root = workspace_root()?;
     files.extend(DOCUMENTS.map(|name| root.join(name)));
