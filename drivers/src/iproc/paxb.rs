@@ -52,7 +52,8 @@ impl<R: Registers, C: Clock> Bridge<R, C> {
             let trained = registers.read32(LINK_STATUS) & PHY_UP != 0;
             return Err(if trained { Error::NoDataLink } else { Error::NoLink });
         }
-        clock.pause(SETTLE);
+        // The reset reached any switch too, and the links behind it may take as long as ours.
+        clock.pause(LINK_WITHIN + SETTLE);
 
         bridge.check_root_port()?;
         let class = bridge.read(ROOT, CLASS_SOURCE) & !0x00ff_ff00 | BRIDGE_CLASS;

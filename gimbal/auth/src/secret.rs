@@ -39,7 +39,9 @@ pub struct Keys {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SecretError {
     /// The prefix or a colon is missing.
-    #[error("a secret looks like DHHC-1:00:<base64>: (make one with `gimbalctl secret`)")]
+    #[error(
+        "a secret looks like DHHC-1:00:<base64>: (make one with `gimbalctl secret` or `nvme gen-dhchap-key`)"
+    )]
     Form,
     /// The second field names no known hash.
     #[error("the secret's second field must be 00, 01, 02 or 03")]
