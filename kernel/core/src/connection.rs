@@ -1,6 +1,6 @@
 //! One TCP socket joined to one NVMe/TCP connection.
 
-use crate::frame::{Flow, Mac};
+use crate::frame::{Flow, Headers, Mac, Segment};
 use crate::stack::{self, Stack, Starved};
 use alloc::vec;
 use gimbal_base::{Instant, Link, Linked, Span};
@@ -9,6 +9,7 @@ use gimbal_target::{Ending, QueueId, Target};
 use gimbal_wire::{Crc32c, tcp::Violation};
 use smoltcp::iface::{SocketHandle, SocketSet, SocketStorage};
 use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer, State};
+use smoltcp::wire::TcpSeqNumber;
 
 /// How long a peer gets to take our last bytes and close, before it is reset.
 const LINGER: Span = Span::from_secs(2);
@@ -52,6 +53,12 @@ pub(crate) struct Connection<C> {
     engine: gimbal_tcp::Connection<C>,
     /// Bytes read since the socket was last polled.
     unacknowledged: usize,
+    /// Whether the socket may hold data that it has not sent.
+    unsent: bool,
+    /// What the latest segment acknowledged.
+    acknowledged: TcpSeqNumber,
+    /// That segment, if it is a bare acknowledgement that the socket has not been given yet.
+    deferred: Option<Headers>,
 }
 
 impl<C, const LANE: usize> Linked<LANE> for Connection<C> {
@@ -81,6 +88,9 @@ impl<C: Crc32c> Connection<C> {
             sockets,
             engine: gimbal_tcp::Connection::new(queue),
             unacknowledged: 0,
+            unsent: false,
+            acknowledged: TcpSeqNumber(0),
+            deferred: None,
         }
     }
 
@@ -97,25 +107,47 @@ impl<C: Crc32c> Connection<C> {
         socket.set_congestion_control(CongestionControl::Reno);
         socket.listen(port).expect("a closed socket listens on any port but zero");
         (self.phase, self.flow, self.unacknowledged) = (Phase::Open, flow, 0);
+        (self.unsent, self.deferred) = (false, None);
         self.engine = gimbal_tcp::Connection::new(self.queue);
         target.open(self.queue);
     }
 
-    /// Takes a packet of this connection, and says whether it now has input, and output.
+    /// Takes a segment of this connection, and says whether it now has input, and output.
+    ///
+    /// A bare acknowledgement that can release nothing waits until the socket is next polled, which
+    /// its retransmission timer ensures. The host's next command usually makes it needless by then.
     #[inline]
     pub fn deliver<N: NicQueue>(
         &mut self,
         stack: &mut Stack<N>,
         target: &Target<DmaBuf>,
-        packet: &[u8],
+        segment: &Segment<'_>,
     ) -> [bool; 2] {
-        stack.deliver(&mut self.sockets, self.peer, packet);
-        let has_output = self.engine.has_output(target);
+        let before = core::mem::replace(&mut self.acknowledged, segment.acknowledged());
+        let (plain, has_output) = (segment.is_plain(), self.engine.has_output(target));
+        if plain && segment.data().is_empty() {
+            let is_timed = self.listed[lane::TIMED] && self.socket().send_queue() != 0;
+            if self.acknowledged > before && is_timed && !self.unsent && !has_output {
+                self.deferred = Some(segment.headers());
+                return [false; 2];
+            }
+        } else if plain && self.acknowledged >= before {
+            self.deferred = None;
+        }
+        self.catch_up(stack);
+        stack.deliver(&mut self.sockets, self.peer, segment.packet);
         let socket = self.socket();
         [
             socket.can_recv(),
             has_output || socket.send_queue() != 0 || socket.state() != State::Established,
         ]
+    }
+
+    #[inline]
+    fn catch_up<N: NicQueue>(&mut self, stack: &mut Stack<N>) {
+        if let Some(headers) = self.deferred.take() {
+            stack.deliver(&mut self.sockets, self.peer, bytemuck::bytes_of(&headers));
+        }
     }
 
     /// Parses what has arrived, which the ring bounds. Returns whether to acknowledge it at once:
@@ -151,16 +183,18 @@ impl<C: Crc32c> Connection<C> {
         stack: &mut Stack<N>,
         target: &mut Target<DmaBuf>,
     ) -> Result<(), Starved> {
+        self.catch_up(stack);
         let socket: &mut Socket<'_> = self.sockets.get_mut(self.handle);
         // The room may come in two pieces, where the ring wraps.
         while self.engine.has_output(target)
             && socket.send(|out| {
                 let written = self.engine.send(target, out);
+                self.unsent |= written != 0;
                 (written, written == out.len() && written != 0)
             }) == Ok(true)
         {}
         self.unacknowledged = 0;
-        stack.transmit(&mut self.sockets, self.peer)
+        stack.transmit(&mut self.sockets, self.peer, &mut self.unsent)
     }
 
     /// Whether both the socket and the queue are fully open.
@@ -204,7 +238,7 @@ impl<C: Crc32c> Connection<C> {
     pub fn evict<N: NicQueue>(&mut self, stack: &mut Stack<N>) {
         self.socket().abort();
         // Without a buffer for the reset, the peer gets one when it next sends.
-        let _ = stack.transmit(&mut self.sockets, self.peer);
+        let _ = stack.transmit(&mut self.sockets, self.peer, &mut self.unsent);
     }
 
     pub fn violation(&self) -> Option<Violation> {

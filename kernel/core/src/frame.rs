@@ -6,6 +6,7 @@
 use crate::checksum;
 use core::{net::Ipv4Addr, ops::Range};
 use gimbal_drivers::nic::{HEADROOM, Incoming};
+use smoltcp::wire::TcpSeqNumber;
 
 pub(crate) const ETHERNET_HEADER: usize = 14;
 /// Where the IP packet starts in a NIC buffer.
@@ -32,7 +33,7 @@ const _: () = assert!(PACKET_AT.is_multiple_of(4));
 pub(crate) type Mac = [u16; 3];
 
 /// The option-less IP header and what follows it, up to the end of a TCP header.
-type Headers = [u32; HEADERS_LEN / 4];
+pub(crate) type Headers = [u32; HEADERS_LEN / 4];
 
 /// Tells apart the connections to one port.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -42,6 +43,13 @@ impl Flow {
     pub fn address(self) -> Ipv4Addr {
         Ipv4Addr::from((self.0 as u32).to_le_bytes())
     }
+}
+
+/// A byte of one direction of one connection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Place {
+    ends: [u32; 3],
+    sequence: u32,
 }
 
 /// A TCP segment in a frame.
@@ -124,16 +132,37 @@ impl<'a> Segment<'a> {
         self.headers[8] as u16 & !(u16::from(PSH) << 8) == u16::from_le_bytes([5 << 4, ACK])
     }
 
-    /// Whether `next` continues this segment, and one of them has data: bare acknowledgements are
-    /// counted one by one. One that is older than ours must not replace it.
+    /// The data of a plain segment.
     #[inline]
-    pub fn is_followed_by(&self, next: &Self) -> bool {
-        let word = |segment: &Self, at: usize| u32::from_be(segment.headers[at]);
-        let data = self.packet.len() - HEADERS_LEN;
-        (3..6).all(|at| self.headers[at] == next.headers[at])
-            && word(self, 6).wrapping_add(data as u32) == word(next, 6)
-            && word(next, 7).wrapping_sub(word(self, 7)) as i32 >= 0
-            && data + next.packet.len() > HEADERS_LEN
+    pub fn data(&self) -> &'a [u8] {
+        &self.packet[HEADERS_LEN..]
+    }
+
+    /// Where its data starts in its connection.
+    #[inline]
+    pub fn start(&self) -> Place {
+        Place {
+            ends: [self.headers[3], self.headers[4], self.headers[5]],
+            sequence: u32::from_be(self.headers[6]),
+        }
+    }
+
+    /// Where the data of the segment after it starts.
+    #[inline]
+    pub fn end(&self) -> Place {
+        let start = self.start();
+        Place { sequence: start.sequence.wrapping_add(self.data().len() as u32), ..start }
+    }
+
+    /// How much of our stream it acknowledges.
+    #[inline]
+    pub fn acknowledged(&self) -> TcpSeqNumber {
+        TcpSeqNumber(u32::from_be(self.headers[7]) as i32)
+    }
+
+    #[inline]
+    pub fn headers(&self) -> Headers {
+        *self.headers
     }
 
     /// Gives a packet that now ends with this segment's data its length, acknowledgement and window.
@@ -148,7 +177,7 @@ impl<'a> Segment<'a> {
     /// Writes the packet that carries the bytes `part` of the data, and returns its length.
     #[inline]
     pub fn cut(&self, part: Range<usize>, out: &mut [u8]) -> usize {
-        let (data, len) = (&self.packet[HEADERS_LEN..], HEADERS_LEN + part.len());
+        let (data, len) = (self.data(), HEADERS_LEN + part.len());
         let mut headers = *self.headers;
         set_len(&mut headers, len);
         headers[6] = u32::from_be(headers[6]).wrapping_add(part.start as u32).to_be();
@@ -194,9 +223,15 @@ impl<'a> Segment<'a> {
 }
 
 /// Finishes a frame around the TCP packet of `len` bytes at [`PACKET_AT`], whose checksum fields
-/// are zero. Returns whether its sender may have more to send: smoltcp pushes the last segment.
+/// are zero. If it has data, returns whether more is left: smoltcp pushes the last segment.
 #[inline]
-pub(crate) fn seal(buffer: &mut [u8], len: usize, from: Mac, to: Mac, tcp_checksum: bool) -> bool {
+pub(crate) fn seal(
+    buffer: &mut [u8],
+    len: usize,
+    from: Mac,
+    to: Mac,
+    tcp_checksum: bool,
+) -> Option<bool> {
     let (ethernet, packet) = buffer[HEADROOM..PACKET_AT + len].split_at_mut(ETHERNET_HEADER);
     *bytemuck::from_bytes_mut(ethernet) =
         [to[0], to[1], to[2], from[0], from[1], from[2], u16::from_ne_bytes(ETHERTYPE_IPV4)];
@@ -205,5 +240,6 @@ pub(crate) fn seal(buffer: &mut [u8], len: usize, from: Mac, to: Mac, tcp_checks
     let headers: &mut Headers = bytemuck::from_bytes_mut(&mut packet[..HEADERS_LEN]);
     headers[2] |= u32::from(checksum::finish(checksum::words(&headers[..5]))) << 16;
     headers[9] |= u32::from(tcp.unwrap_or(0));
-    len > HEADERS_LEN && (headers[8] >> 8) as u8 & PSH == 0
+    (len > IP_HEADER + usize::from(headers[8] as u8 >> 4) * 4)
+        .then_some((headers[8] >> 8) as u8 & PSH == 0)
 }

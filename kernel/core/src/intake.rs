@@ -50,8 +50,7 @@ impl<N: NicQueue, D: DriveQueue, P: Platform> Worker<N, D, P> {
             (Some(segment), _) if !is_control && merger.append(&segment) => {}
             (Some(_), _) if !is_control => {
                 self.drain(merger, now);
-                merger.held = Some(frame);
-                return;
+                return merger.hold(frame);
             }
             (_, Some(control)) => control.receive(&mut self.stack.link, &frame, now),
             _ => {}
@@ -59,8 +58,11 @@ impl<N: NicQueue, D: DriveQueue, P: Platform> Worker<N, D, P> {
         self.stack.link.recycle(frame.buffer);
     }
 
-    #[inline]
+    #[inline(always)]
     fn drain(&mut self, merger: &mut Merger, now: Instant) {
+        if merger.is_empty() {
+            return;
+        }
         if let Some(segment) = merger.waiting() {
             self.deliver(&segment, now);
         }

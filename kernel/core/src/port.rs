@@ -129,7 +129,7 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
         };
         let connection = &mut self.connections[index];
         connection.peer = peer;
-        let [input, output] = connection.deliver(stack, &self.target, segment.packet);
+        let [input, output] = connection.deliver(stack, &self.target, segment);
         if input {
             self.input.add(&mut self.connections, index);
         }

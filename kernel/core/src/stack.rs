@@ -12,7 +12,7 @@ use core::num::NonZeroUsize;
 use gimbal_base::{Instant, Span};
 use gimbal_drivers::dma::DmaBuf;
 use gimbal_drivers::nic::{NicQueue, Offload, Outgoing};
-use smoltcp::iface::{Config, Interface, PollResult, SocketSet};
+use smoltcp::iface::{Config, Interface, SocketSet};
 use smoltcp::phy::{self, ChecksumCapabilities, DeviceCapabilities, Medium, PacketMeta};
 use smoltcp::wire::HardwareAddress;
 
@@ -44,7 +44,8 @@ struct Device<'a, N> {
     arrived: &'a [u8],
     uncut: &'a mut [u32],
     offload: Offload,
-    more: bool,
+    /// See [`frame::seal`].
+    more: Option<bool>,
 }
 
 pub(crate) struct Packet<'a>(pub &'a [u8]);
@@ -59,7 +60,7 @@ impl phy::RxToken for Packet<'_> {
 impl<'a, N: NicQueue> Device<'a, N> {
     #[inline]
     fn new(link: &'a mut Link<N>, peer: Mac, arrived: &'a [u8]) -> Self {
-        Self { offload: Self::checksums(link), link, peer, arrived, uncut: &mut [], more: false }
+        Self { offload: Self::checksums(link), link, peer, arrived, uncut: &mut [], more: None }
     }
 
     #[inline]
@@ -196,14 +197,22 @@ impl<N: NicQueue> Stack<N> {
     ///
     /// smoltcp is never polled without a buffer: it forgets a fast retransmission that it could
     /// not send, and the connection would hang.
+    ///
+    /// `unsent` follows whether the socket's last segment of data left any behind.
     #[inline]
-    pub fn transmit(&mut self, sockets: &mut SocketSet<'static>, peer: Mac) -> Result<(), Starved> {
+    pub fn transmit(
+        &mut self,
+        sockets: &mut SocketSet<'static>,
+        peer: Mac,
+        unsent: &mut bool,
+    ) -> Result<(), Starved> {
         while self.link.can_send() {
             let mut device =
                 Device { uncut: &mut self.uncut, ..Device::new(&mut self.link, peer, &[]) };
-            if self.interface.poll_egress(self.now, &mut device, sockets) == PollResult::None
-                || !device.more
-            {
+            self.interface.poll_egress(self.now, &mut device, sockets);
+            let Some(more) = device.more else { return Ok(()) };
+            *unsent = more;
+            if !more {
                 return Ok(());
             }
         }
