@@ -95,7 +95,21 @@ impl Parser {
             if let Some(index) = self.listed.remove(&start) {
                 self.by_translation.insert(translation, index);
             }
-            self.running = *self.by_translation.get(&translation)?;
+            self.running = match self.by_translation.get(&translation) {
+                Some(&index) => index,
+                // A short block that was asked for before the log began. Its flags give its length.
+                None => {
+                    let count = hex(rest.split('/').nth(3)?)
+                        .map(|flags| flags & 0x1ff)
+                        .filter(|&count| count != 0)?;
+                    self.blocks.push(Block {
+                        start,
+                        end: start + count * INSTRUCTION_BYTES,
+                        runs: 0,
+                    });
+                    self.blocks.len() - 1
+                }
+            };
             self.blocks[self.running].runs += 1;
         } else if line.starts_with("Stopped execution of TB chain") {
             self.blocks.get_mut(self.running)?.runs -= 1;
