@@ -92,6 +92,15 @@ pub struct Peer {
     next_cid: u16,
 }
 
+/// A command that the drive has not finished.
+struct InDrive {
+    id: RequestId,
+    queue: QueueKind,
+    command: Command,
+    buffer: Option<Vec<u8>>,
+    len: usize,
+}
+
 pub struct Rig {
     pub target: Target<Vec<u8>>,
     pub subsystem: Nqn,
@@ -105,7 +114,7 @@ pub struct Rig {
     pub verdict: Status,
     /// The most bytes that cross the wire in one piece.
     pub piece: usize,
-    in_drive: Vec<(RequestId, QueueKind, Command, Option<Vec<u8>>, usize)>,
+    in_drive: Vec<InDrive>,
     now: Instant,
 }
 
@@ -183,19 +192,20 @@ impl Rig {
             }
             while let Some(next) = self.target.next_submission() {
                 self.seen.push(*next.command);
-                self.in_drive.push((
-                    next.id,
-                    next.queue,
-                    *next.command,
-                    next.buffer,
-                    next.len as usize,
-                ));
+                self.in_drive.push(InDrive {
+                    id: next.id,
+                    queue: next.queue,
+                    command: *next.command,
+                    buffer: next.buffer,
+                    len: next.len as usize,
+                });
             }
             assert!(
-                self.in_drive.iter().filter(|command| command.1 == QueueKind::Admin).count() <= 1
+                self.in_drive.iter().filter(|command| command.queue == QueueKind::Admin).count()
+                    <= 1
             );
             assert!(self.in_drive.len() <= 4);
-            while let Some((id, queue, command, mut buffer, len)) =
+            while let Some(InDrive { id, queue, command, mut buffer, len }) =
                 self.in_drive.pop_if(|_| !self.paused)
             {
                 self.execute(
