@@ -151,7 +151,9 @@ fn a_port_that_does_not_come_up_says_why() {
         (model.phy_after, model.data_link_after, model.lanes) = (phy_after, data_link_after, lanes);
         drop(model);
         assert_eq!(start(&port, &MAPS).err(), Some(error));
-        assert!(port.model().now < 1200 * MILLISECOND);
+        // A link that comes up is followed by a second for those behind a switch.
+        let limit = if data_link_after == NEVER { 1200 } else { 2200 };
+        assert!(port.model().now < limit * MILLISECOND);
     }
 }
 
