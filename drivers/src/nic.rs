@@ -104,6 +104,10 @@ pub trait NicQueue {
     /// Tells the card of everything posted and sent since the last call. Cheap if there is nothing.
     fn flush(&mut self);
 
+    /// Repeats a notification that the card may have missed. It is called about once a second.
+    #[inline]
+    fn remind(&mut self) {}
+
     /// Asks for an interrupt on the next arrival and, if `on_reclaim`, when a frame has left.
     /// Returns false if that has happened already, so that the core must not sleep.
     fn arm(&mut self, on_reclaim: bool) -> bool;

@@ -70,6 +70,13 @@ impl<R: Registers> NicQueue for NetQueue<R> {
         self.receive.ring.flush();
     }
 
+    /// QEMU 7.2 leaves out barriers on a machine with one CPU, so [`Ring::flush`] can miss the card's
+    /// request. With the event index the card never asks again, and the ring would stop for good.
+    fn remind(&mut self) {
+        self.transmit.ring.notify();
+        self.receive.ring.notify();
+    }
+
     #[inline]
     fn arm(&mut self, on_reclaim: bool) -> bool {
         self.receive.ring.arm();

@@ -109,8 +109,14 @@ impl<R: Registers> Ring<R> {
             self.used.read(0) as u16 & QUIET == 0
         };
         if asks {
-            self.doorbell.write16(0, self.queue);
+            self.notify();
         }
+    }
+
+    /// Notifies the device, whether or not it asks.
+    #[inline]
+    pub fn notify(&self) {
+        self.doorbell.write16(0, self.queue);
     }
 
     #[inline]

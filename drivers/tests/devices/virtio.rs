@@ -266,6 +266,23 @@ fn arming_reports_what_has_already_happened() {
     assert!(!queue.arm(false));
 }
 
+#[test]
+fn a_reminder_makes_up_for_a_missed_notification() {
+    let (card, mut queue) = one_pair(EVENT_IDX, 16);
+    let notified = || [0, 1].map(|ring| card.borrow().queues[ring].notifications);
+    let mut offer = || {
+        queue.post(buffer(60));
+        queue.send(outgoing(buffer(60), &[0; 60], Offload::None));
+        queue.flush();
+    };
+    offer();
+    card.borrow_mut().queues.iter_mut().for_each(|ring| ring.notifications = 0);
+    offer();
+    assert_eq!(notified(), [0, 0]);
+    queue.remind();
+    assert_eq!(notified(), [1, 1]);
+}
+
 /// Echoes frames until the 16-bit indexes have wrapped, with either side asleep at random.
 #[test]
 fn no_signal_is_lost_or_wasted_across_the_wrap() {

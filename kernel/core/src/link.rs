@@ -248,6 +248,13 @@ impl<N: NicQueue> Link<N> {
         self.rings.from.iter().all(Consumer::is_empty)
     }
 
+    /// See [`NicQueue::remind`].
+    pub fn remind(&mut self) {
+        if let Some(nic) = &mut self.nic {
+            nic.remind();
+        }
+    }
+
     /// The core is running again, and needs no waking.
     #[inline]
     pub fn awake(&self) {

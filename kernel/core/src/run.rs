@@ -183,6 +183,7 @@ impl<N: NicQueue, D: DriveQueue, P: Platform> Worker<N, D, P> {
         let sweep = now >= self.sweep_at;
         if sweep {
             self.sweep_at = now + SWEEP;
+            self.stack.link.remind();
         }
         self.tick_at = self.sweep_at.min(now + TICK);
         for port in &mut self.ports {

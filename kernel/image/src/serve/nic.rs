@@ -99,6 +99,10 @@ impl NicQueue for NetQueue {
         either!(self.flush())
     }
 
+    fn remind(&mut self) {
+        either!(self.remind())
+    }
+
     #[inline]
     fn arm(&mut self, on_reclaim: bool) -> bool {
         either!(self.arm(on_reclaim))
