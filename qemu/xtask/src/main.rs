@@ -122,6 +122,7 @@ fn test(filter: Option<String>, yes: bool) -> Result<()> {
         &[
             &[packages::QEMU][..],
             &packages::NETWORK,
+            &packages::ROCKSDB,
             &guest::TOOLS,
             &[packages::MKE2FS],
             &boards::TOOLS,

@@ -22,9 +22,16 @@ pub const QEMU: Package = Package { name: "qemu-system-arm", program: "qemu-syst
 /// Makes a file system for a test to find.
 pub const MKE2FS: Package = Package { name: "e2fsprogs", program: "mke2fs" };
 
-/// What a private network of taps is made with.
-pub const NETWORK: [Package; 2] = [
+/// Stock RocksDB, and what mounts the file system that it runs on.
+pub const ROCKSDB: [Package; 2] = [
+    Package { name: "fuse3", program: "fusermount3" },
+    Package { name: "rocksdb-tools", program: "db_bench" },
+];
+
+/// What a private network of taps is made with, and made to lose packets.
+pub const NETWORK: [Package; 3] = [
     Package { name: "iproute2", program: "ip" },
+    Package { name: "nftables", program: "nft" },
     Package { name: "util-linux", program: "unshare" },
 ];
 
