@@ -175,6 +175,11 @@ impl<N: NicQueue> Link<N> {
         !self.free.is_empty()
     }
 
+    /// How many transmit buffers are free.
+    pub fn free_buffers(&self) -> usize {
+        self.free.len()
+    }
+
     /// Whether there is a buffer for a connection's replies.
     #[inline]
     pub fn can_send(&self) -> bool {
