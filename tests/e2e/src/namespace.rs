@@ -59,7 +59,8 @@ pub fn in_namespace() -> Command {
     if !is_root().unwrap() {
         unshare.arg("--map-root-user");
     }
-    unshare.args(["--net", "--"]).arg(env::current_exe().unwrap());
+    // Mounts are private too, so those of a run that is killed vanish with it.
+    unshare.args(["--net", "--mount", "--"]).arg(env::current_exe().unwrap());
     unshare.env(IMAGE_VARIABLE, image()).env(OUTER_VARIABLE, namespace());
     die_with_parent(&mut unshare);
     unshare
@@ -110,6 +111,6 @@ impl Lan {
     }
 }
 
-fn ip(words: &str) {
+pub(crate) fn ip(words: &str) {
     tool("ip").args(words.split_whitespace()).run().unwrap();
 }
