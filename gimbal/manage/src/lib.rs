@@ -25,7 +25,7 @@ mod tenants;
 mod volumes;
 
 pub use http::{Head, MAX_HEAD_BYTES, http_head_len};
-pub use machine::{DriveFacts, Machine, NoEntropy};
+pub use machine::{DriveFacts, Machine, NoEntropy, Pool};
 pub use manager::Manager;
 
 /// Returns early with an [`api::Error`] of a kind, and a formatted message.

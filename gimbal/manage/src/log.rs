@@ -33,6 +33,12 @@ impl Log {
         self.lines.push_back(line);
     }
 
+    /// How much of the heap it holds.
+    pub fn bytes(&self) -> usize {
+        let texts: usize = self.lines.iter().map(|line| line.text.capacity()).sum();
+        texts + self.lines.capacity() * size_of::<LogLine>()
+    }
+
     /// The oldest line whose number is at least `sequence`.
     pub fn from(&self, sequence: u64) -> Option<&LogLine> {
         self.lines.get(self.lines.partition_point(|line| line.sequence < sequence))

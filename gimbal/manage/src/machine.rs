@@ -28,6 +28,16 @@ pub trait Machine {
     /// The drive's counters.
     async fn stats(&self, drive: usize) -> DriveStats;
 
+    /// What is left in the cores' pools, if the machine has any.
+    async fn pools(&self) -> Vec<Pool> {
+        Vec::new()
+    }
+
+    /// The bytes of the heap that are in use, if the machine counts them.
+    fn heap_used(&self) -> Option<usize> {
+        None
+    }
+
     /// Returns once every core obeys the roster, and no command admitted under older rules is still
     /// in a drive. Hosts that lose admission are disconnected; the others get change events.
     async fn publish(&self, roster: Arc<Roster>);
@@ -41,6 +51,17 @@ pub trait Machine {
     /// Lets other work run. The steps between calls are a few microseconds each, so it may return
     /// at once while a time slice lasts; but a request that waits for another calls it in a loop.
     async fn pause(&self);
+}
+
+/// One of a core's pools, which are sized at start-up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pool {
+    /// The core.
+    pub core: usize,
+    /// What it holds.
+    pub name: &'static str,
+    /// How many of those are free.
+    pub free: usize,
 }
 
 /// The machine has no source of entropy.

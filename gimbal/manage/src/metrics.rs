@@ -7,7 +7,7 @@ use gimbal_roster::Histogram;
 use crate::api::{Counters, Tally};
 use crate::state::{Holding, State};
 use crate::tasks::join;
-use crate::{Machine, Manager};
+use crate::{Machine, Manager, Pool};
 
 /// Bounds a scrape, which anybody may ask for, and which stays in the heap until it has been sent.
 const BYTES_PER_DRIVE: usize = 1 << 20;
@@ -68,6 +68,9 @@ fn counter(page: &[u8; SMART_BYTES], at: usize) -> i128 {
 
 impl<M: Machine> Manager<M> {
     pub(crate) async fn write_metrics(&self, text: &mut String) {
+        // Before the scrape takes any memory itself.
+        let (heap, log) = (self.machine.heap_used(), self.log.borrow().bytes());
+        let pools = self.machine.pools().await;
         // Before the turn, so that a slow drive holds up no other reader.
         let pages = join(self.state().drives.iter().map(async |drive| {
             let page = self.machine.smart(drive.facts.number).await.ok();
@@ -87,6 +90,14 @@ impl<M: Machine> Manager<M> {
         out.family(("uptime_seconds", "Time since the start."), [("", uptime)]).await;
         let warnings = whole(state.warnings.len() as u64);
         out.family(("warnings", "Warnings that status shows."), [("", warnings)]).await;
+        let heap = heap.map(|bytes| ("", whole(bytes as u64)));
+        out.family(("heap_used_bytes", "The heap in use."), heap).await;
+        let log = [("", whole(log as u64))];
+        out.family(("log_bytes", "The part of the heap that the log holds."), log).await;
+        let pools = pools.iter().map(|Pool { core, name, free }| {
+            (format!("core=\"{core}\",pool=\"{name}\""), whole(*free as u64))
+        });
+        out.family(("pool_free", "What is left in a core's pool."), pools).await;
         let volumes = state.drives.iter().flat_map(|drive| {
             drive.volumes().iter().map(|volume| {
                 let tenant = state.tenant(volume.tenant).map_or("", |tenant| &tenant.name);
