@@ -2,7 +2,7 @@
 
 use gimbal_auth::{Random, Responder};
 use gimbal_wire::fabrics::{self, DiscoveryEntry, DiscoveryHeader, Property};
-use gimbal_wire::identify::{IdentifyController, IdentifyNamespace, cns};
+use gimbal_wire::identify::{DESCRIPTOR_UUID, IdentifyController, IdentifyNamespace, cns};
 use gimbal_wire::register::offset;
 use gimbal_wire::{Command, Status, admin, io, text};
 use zerocopy::IntoBytes;
@@ -15,7 +15,7 @@ pub type Outcome = Result<(u64, Vec<u8>), Status>;
 pub fn admin(shared: &Shared, command: &Command) -> Outcome {
     match command.opcode {
         fabrics::OPCODE => Ok((property(shared, command), Vec::new())),
-        admin::IDENTIFY => Ok((0, identify(shared, command.cdw10 as u8))),
+        admin::IDENTIFY => Ok((0, identify(shared, command))),
         admin::GET_LOG_PAGE => {
             let (offset, len) = command.log_range();
             Ok((0, discovery_log(shared)[offset as usize..][..len as usize].to_vec()))
@@ -69,8 +69,9 @@ fn property(shared: &Shared, command: &Command) -> u64 {
     }
 }
 
-fn identify(shared: &Shared, cns: u8) -> Vec<u8> {
-    match cns {
+fn identify(shared: &Shared, command: &Command) -> Vec<u8> {
+    let namespaces = shared.state().namespaces.clone();
+    match command.cdw10 as u8 {
         cns::CONTROLLER => {
             let mut controller = IdentifyController::default();
             controller.mdts = shared.script.mdts;
@@ -84,7 +85,14 @@ fn identify(shared: &Shared, cns: u8) -> Vec<u8> {
             namespace.lbaf[0].lbads = BLOCK_BYTES.ilog2() as u8;
             namespace.as_bytes().to_vec()
         }
-        cns::ACTIVE_NAMESPACES => text::padded::<4096>(&[1], 0).to_vec(),
+        cns::ACTIVE_NAMESPACES => {
+            let ids: Vec<u32> = (1..=namespaces.len() as u32).collect();
+            text::padded::<4096>(ids.as_bytes(), 0).to_vec()
+        }
+        cns::DESCRIPTORS => {
+            let uuid = namespaces.get(command.nsid as usize - 1).copied().unwrap_or_default();
+            text::padded::<4096>(&[&[DESCRIPTOR_UUID, 16, 0, 0], &uuid[..]].concat(), 0).to_vec()
+        }
         other => panic!("unexpected CNS {other:#x}"),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufReader, Read, Write};
+use std::mem::offset_of;
 use std::net::TcpStream;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
@@ -121,6 +122,13 @@ impl Connection<'_> {
         if (command.opcode, command.nsid) == (fabrics::OPCODE, fabrics::CONNECT.into()) {
             let (connect, names) =
                 (Connect::parse(&command), ConnectData::read_from_bytes(data).unwrap());
+            if connect.qid == u16::MAX {
+                let place = match self.shared.state().keeps_controllers {
+                    true => Connect::QID_AT.into(),
+                    false => 1 << 16 | offset_of!(ConnectData, cntlid) as u64,
+                };
+                return self.reply(&command, Status::CONNECT_PARAMETERS, place, &[]);
+            }
             assert!(connect.qid <= self.shared.script.queues);
             assert!(
                 connect.qid == 0
@@ -197,6 +205,10 @@ impl Connection<'_> {
     fn answer(&self, command: &Command, outcome: Outcome) {
         let status = outcome.as_ref().err().copied().unwrap_or(Status::SUCCESS);
         let (result, data) = outcome.unwrap_or_default();
+        self.reply(command, status, result, &data);
+    }
+
+    fn reply(&self, command: &Command, status: Status, result: u64, data: &[u8]) {
         let shortcut = !self.flow_control && !data.is_empty();
         let (mut bytes, mut offset) = (Vec::new(), 0);
         for part in data.chunks(self.shared.script.burst_bytes) {

@@ -1,5 +1,5 @@
-//! A small NVMe/TCP target on loopback for testing hosts: one subsystem with one namespace in
-//! memory. A [`Script`] sets its limits and can corrupt its answers. It asserts that the host
+//! A small NVMe/TCP target on loopback for testing hosts: one disk in memory, behind every
+//! namespace. A [`Script`] sets its limits and can corrupt its answers. It asserts that the host
 //! keeps to those limits, and a breach fails the test when the [`Target`] is dropped.
 
 #![forbid(unsafe_code)]
@@ -7,8 +7,8 @@
 mod commands;
 mod connection;
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -69,7 +69,7 @@ impl Default for Script {
     }
 }
 
-/// What the target has seen.
+/// What the target has seen, and what a test may change while it runs.
 #[derive(Default)]
 pub struct State {
     /// The namespace.
@@ -80,6 +80,13 @@ pub struct State {
     pub peak_in_flight: u32,
     /// The connections accepted.
     pub connections: u32,
+    /// The UUIDs of namespaces 1, 2 and so on. Zeros are none. At first there is one, without.
+    pub namespaces: Vec<[u8; 16]>,
+    /// Close each new connection at once.
+    pub refuses: bool,
+    /// Say, when asked to add an impossible queue to a controller, that the controller exists.
+    pub keeps_controllers: bool,
+    streams: Vec<Weak<TcpStream>>,
     in_flight: u32,
     configuration: u32,
     breached: bool,
@@ -105,14 +112,19 @@ impl Target {
     pub fn start(script: Script) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let address = listener.local_addr().unwrap();
-        let state = Mutex::new(State { disk: vec![0; DISK_BYTES], ..State::default() });
+        let (disk, namespaces) = (vec![0; DISK_BYTES], vec![[0; 16]]);
+        let state = Mutex::new(State { disk, namespaces, ..State::default() });
         let shared = Arc::new(Shared { script, address, state });
         let target = Self(shared.clone());
         thread::spawn(move || {
             for stream in listener.incoming() {
-                shared.state().connections += 1;
-                let shared = shared.clone();
-                thread::spawn(move || connection::serve(&shared, &stream.unwrap()));
+                let (mut state, stream) = (shared.state(), Arc::new(stream.unwrap()));
+                if !state.refuses {
+                    state.connections += 1;
+                    state.streams.push(Arc::downgrade(&stream));
+                    let shared = shared.clone();
+                    thread::spawn(move || connection::serve(&shared, &stream));
+                }
             }
         });
         target
@@ -121,6 +133,13 @@ impl Target {
     /// Where discovery and every subsystem listen.
     pub fn address(&self) -> SocketAddr {
         self.0.address
+    }
+
+    /// Closes every connection.
+    pub fn hang_up(&self) {
+        for stream in self.state().streams.drain(..).filter_map(|stream| stream.upgrade()) {
+            _ = stream.shutdown(Shutdown::Both);
+        }
     }
 
     /// What it has seen so far.

@@ -63,6 +63,29 @@ impl Controller {
         Ok(namespaces)
     }
 
+    /// What identifies a namespace everywhere and for good: its UUID, NGUID or EUI-64, if it has any.
+    pub fn identifier(&mut self, namespace: &Namespace) -> Result<Option<[u8; 16]>, Error> {
+        let list: [u8; identify::LEN] = match self.identify(cns::DESCRIPTORS, namespace.id) {
+            // Controllers older than NVMe 1.3 have no such list.
+            Err(Error::Refused { .. }) => [0; identify::LEN],
+            list => list?,
+        };
+        let mut rest = &list[..];
+        while let [kind @ 1..=u8::MAX, len, _, _, after @ ..] = rest
+            && let Some((value, next)) = after.split_at_checked((*len).into())
+        {
+            if let (identify::DESCRIPTOR_UUID, Ok(uuid)) = (*kind, <[u8; 16]>::try_from(value))
+                && uuid != [0; 16]
+            {
+                return Ok(Some(uuid));
+            }
+            rest = next;
+        }
+        let identity: IdentifyNamespace = self.identify(cns::NAMESPACE, namespace.id)?;
+        let eui64 = zerocopy::transmute!([identity.eui64, [0; 8]]);
+        Ok([identity.nguid, eui64].into_iter().find(|id| *id != [0; 16]))
+    }
+
     fn active_ids(&mut self) -> Result<Vec<u32>, Error> {
         let mut ids: Vec<u32> = Vec::new();
         while ids.len() < MAX_NAMESPACES {

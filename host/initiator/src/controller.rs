@@ -1,22 +1,24 @@
 //! The event loop of one controller: dispatch, sockets, keep-alive and timeouts.
 
 use std::io::ErrorKind;
+use std::mem;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use gimbal_wire::identify::IdentifyController;
 use gimbal_wire::{Command, Nqn, admin, fabrics};
-use mio::{Events, Poll, Token};
+use mio::{Events, Poll, Token, Waker};
 
+use crate::book::{Book, Owner};
 use crate::connection::Connection;
 use crate::queue::Shared;
-use crate::request::{Book, Owner};
 use crate::window::Window;
 use crate::{Error, Limits, Options, Reply, Request};
 
 /// How often timeouts and the keep-alive are looked at.
 const TICK: Duration = Duration::from_millis(50);
 const READ_BUFFER_BYTES: usize = 256 * 1024;
+const WAKER: Token = Token(usize::MAX);
 
 /// One host's session with one subsystem: an admin queue and any number of IO queues.
 ///
@@ -26,6 +28,8 @@ pub struct Controller {
     pub(crate) subsystem: Nqn,
     pub(crate) identity: Box<IdentifyController>,
     pub(crate) limits: Limits,
+    /// The id that the target gave it.
+    pub(crate) id: u16,
     /// When the next keep-alive is due: never, while one is in flight or none is wanted.
     pub(crate) keep_alive_at: Option<Instant>,
     shared: Shared,
@@ -37,6 +41,7 @@ pub struct Controller {
     events: Events,
     buffer: Vec<u8>,
     next_tick: Instant,
+    woken: bool,
     failure: Option<Error>,
 }
 
@@ -48,6 +53,7 @@ impl Controller {
             subsystem: subsystem.clone(),
             identity: Box::default(),
             limits: Limits::default(),
+            id: fabrics::ANY_CONTROLLER,
             keep_alive_at: None,
             shared: Shared { book: Book::default(), window: Window::default(), now },
             connections: Vec::new(),
@@ -56,6 +62,7 @@ impl Controller {
             events: Events::with_capacity(256),
             buffer: vec![0; READ_BUFFER_BYTES],
             next_tick: now,
+            woken: false,
             failure: None,
         })
     }
@@ -81,10 +88,11 @@ impl Controller {
             // Replies that came before a failure are still good.
             if !self.shared.book.replies.is_empty() {
                 replies.append(&mut self.shared.book.replies);
+                self.woken = false;
                 return Ok(());
             }
             left = patience.saturating_sub(start.elapsed());
-            if outcome.is_err() || left.is_zero() {
+            if outcome.is_err() || left.is_zero() || mem::take(&mut self.woken) {
                 return outcome;
             }
         }
@@ -110,6 +118,17 @@ impl Controller {
     /// submitted elsewhere. Any of them may have been carried out. Poll first for those that have.
     pub fn abandon(self) -> Vec<Request> {
         self.shared.book.into_unanswered()
+    }
+
+    /// Lets another thread end the wait of [`Self::poll`]. There may be only one.
+    pub(crate) fn waker(&self) -> Result<Waker, Error> {
+        Ok(Waker::new(self.poll.registry(), WAKER)?)
+    }
+
+    /// How long the admin queue has been owed an answer.
+    pub(crate) fn silence(&self) -> Duration {
+        let since = self.connections[0].queue.oldest();
+        since.map_or(Duration::ZERO, |since| self.shared.now.saturating_duration_since(since))
     }
 
     /// Opens the connection of the next queue, up to its first exchange of PDUs.
@@ -178,14 +197,22 @@ impl Controller {
         self.try_turn(patience).inspect_err(|error| self.failure = Some(error.clone()))
     }
 
-    fn try_turn(&mut self, patience: Duration) -> Result<(), Error> {
+    fn try_turn(&mut self, mut patience: Duration) -> Result<(), Error> {
+        let replies = self.shared.book.replies.len();
         self.dispatch();
+        if self.shared.book.replies.len() > replies {
+            patience = Duration::ZERO;
+        }
         self.connections.iter_mut().try_for_each(Connection::flush)?;
         match self.poll.poll(&mut self.events, Some(patience.min(TICK))) {
             Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(()),
             outcome => outcome?,
         }
         for event in &self.events {
+            if event.token() == WAKER {
+                self.woken = true;
+                continue;
+            }
             let connection = &mut self.connections[event.token().0];
             if event.is_readable() || event.is_error() {
                 self.shared.now = Instant::now();
@@ -202,17 +229,15 @@ impl Controller {
         let (queues, depth) = (usize::from(queues), usize::from(depth));
         self.shared.now = Instant::now();
         while (self.in_flight() as usize) < queues * depth
-            && (!self.options.obey_credits || self.shared.window.is_open())
-            && let Some(command) = self.shared.book.next(transfer_bytes)
+            && (!self.options.obey_credits || self.shared.window.is_open(self.options.fixed_window))
+            && let Some((command, urgent)) = self.shared.book.next(transfer_bytes, self.shared.now)
         {
-            // The first condition above means that some queue has room.
-            let queue = loop {
-                self.last_queue = self.last_queue % queues + 1;
-                let queue = &mut self.connections[self.last_queue].queue;
-                if queue.in_flight() < depth {
-                    break queue;
-                }
-            };
+            let in_turn = (0..queues).map(|step| (self.last_queue + step) % queues + 1);
+            let mut roomy = in_turn.filter(|&id| self.connections[id].queue.in_flight() < depth);
+            let suits = |&id: &usize| !self.options.express_queue || (id == 1) == urgent;
+            self.last_queue = (roomy.clone().find(suits).or_else(|| roomy.next()))
+                .expect("fewer commands are in flight than the queues hold");
+            let queue = &mut self.connections[self.last_queue].queue;
             queue.send(command, capsule_bytes, true, &mut self.shared);
         }
     }

@@ -43,6 +43,10 @@ pub enum Error {
         /// How it ended.
         status: Status,
     },
+    /// The target asked for a write's data after its [`Request::only_while`](crate::Request::only_while)
+    /// had ceased to hold.
+    #[error("a write was withdrawn after it had been announced")]
+    Withheld,
     /// The caller asked for the impossible. Nothing was sent.
     #[error("{0}")]
     Request(&'static str),

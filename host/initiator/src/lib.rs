@@ -4,6 +4,8 @@
 //! [`Controller::poll`] and the blocking helpers. A target that breaks the protocol or stops
 //! answering fails the controller for good, with an [`Error`] that says why.
 //!
+//! A [`view::View`] runs the controllers of many drives for many threads, and reconnects them.
+//!
 //! ```no_run
 //! use std::time::Duration;
 //! use gimbal_initiator::{Controller, Options, Request, discover};
@@ -32,6 +34,7 @@
 
 mod auth;
 mod blocking;
+mod book;
 mod connection;
 mod controller;
 mod discovery;
@@ -41,6 +44,7 @@ mod pdu;
 mod queue;
 mod request;
 mod setup;
+pub mod view;
 mod window;
 
 pub use controller::Controller;

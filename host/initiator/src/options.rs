@@ -22,9 +22,15 @@ pub struct Options {
     pub header_digest: bool,
     /// Protect data with CRC32C. Default off.
     pub data_digest: bool,
-    /// Keep no more commands in flight than the target's credit. Without a credit, or with this
-    /// off, the window is all that the queues hold. Default on.
+    /// Keep no more commands in flight than the target's credit. With this off, the window is all
+    /// that the queues hold. Default on.
     pub obey_credits: bool,
+    /// What stands for the credit until the target gives one, which most never do. Default all that
+    /// the queues hold.
+    pub fixed_window: u16,
+    /// Keep the first of several IO queues for the most urgent requests, so that they do not wait
+    /// behind bulk data in a TCP stream. Default off.
+    pub express_queue: bool,
     /// Ask for submission queue flow control. With it off, a target may end a read without a
     /// completion, and so without a credit. Default on.
     pub flow_control: bool,
@@ -46,10 +52,19 @@ impl Options {
             header_digest: false,
             data_digest: false,
             obey_credits: true,
+            fixed_window: u16::MAX,
+            express_queue: false,
             flow_control: true,
             keep_alive: Duration::from_secs(30),
             timeout: Duration::from_secs(30),
         }
+    }
+
+    /// The defaults for a [`View`](crate::view::View): two queues of which one is express, a fixed
+    /// window of 32, and a keep-alive time of 10 s.
+    pub fn for_view(host: Nqn) -> Self {
+        let keep_alive = Duration::from_secs(10);
+        Self { queues: 2, express_queue: true, fixed_window: 32, keep_alive, ..Self::new(host) }
     }
 
     pub(crate) fn digests(&self) -> u8 {

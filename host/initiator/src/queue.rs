@@ -14,8 +14,9 @@ use slab::Slab;
 use zerocopy::FromBytes;
 
 use crate::Error;
+use crate::book::{Book, Piece};
 use crate::pdu::{Crc, Outbox};
-use crate::request::{Book, Piece, sends_data};
+use crate::request::sends_data;
 use crate::window::Window;
 
 /// A command id is a slot and, above these bits, a count that exposes stale answers.
@@ -194,9 +195,13 @@ impl Queue {
         Ok(index)
     }
 
-    fn send_data(&mut self, r2t: Transfer, max: u32, shared: &mut Shared) -> Result<(), Violation> {
+    fn send_data(&mut self, r2t: Transfer, max: u32, shared: &mut Shared) -> Result<(), Error> {
         let index = self.continued(&r2t, true)?;
         let slot = &mut self.slots[index];
+        // Only the end of its connection takes back a write that has been announced.
+        if !shared.book.allows(slot.piece) {
+            return Err(Error::Withheld);
+        }
         let end = r2t.offset + r2t.len;
         let wanted = &shared.book.data(slot.piece)[r2t.offset as usize..end as usize];
         for data in wanted.chunks(max as usize) {
@@ -249,7 +254,8 @@ impl Queue {
     fn response(&mut self, capsule: ResponseCapsule, shared: &mut Shared) -> Result<(), Violation> {
         let completion = capsule.completion;
         let index = self.find(completion.cid, offset_of!(ResponseCapsule, completion.cid))?;
-        if self.slots[index].credited {
+        // A failure carries no credit, which is no reason to open the window.
+        if self.slots[index].credited && completion.status().is_ok() {
             shared.window.credit = completion.credit();
         }
         self.complete(index, completion, shared)

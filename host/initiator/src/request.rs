@@ -1,10 +1,10 @@
-//! Requests, their replies, and the book of those under way.
+//! Requests and their replies.
 
-use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::fmt;
+use std::time::Duration;
 
-use gimbal_wire::{Command, Completion, LatencyHint, Status, fabrics, io};
-use slab::Slab;
+use gimbal_wire::{Command, Completion, DsmRange, LatencyHint, Status, fabrics, io};
+use zerocopy::IntoBytes;
 
 use crate::Error;
 
@@ -19,14 +19,38 @@ pub struct Namespace {
     pub bytes: u64,
 }
 
+impl Namespace {
+    /// The first block of a range of bytes, and the number of its blocks.
+    fn blocks(&self, offset: u64, len: u64) -> Result<(u64, u64), Error> {
+        let block = u64::from(self.block_bytes);
+        if len == 0 || !len.is_multiple_of(block) || !offset.is_multiple_of(block) {
+            return Err(Error::Request("an IO must cover one or more whole blocks"));
+        }
+        if offset.checked_add(len).is_none_or(|end| end > self.bytes) {
+            return Err(Error::Request("an IO must lie inside its namespace"));
+        }
+        Ok((offset / block, len / block))
+    }
+}
+
 /// One IO and its buffer.
 #[derive(Debug)]
 pub struct Request {
-    tag: u64,
-    command: Command,
-    data: Vec<u8>,
+    pub(crate) tag: u64,
+    pub(crate) command: Command,
+    pub(crate) data: Vec<u8>,
     /// Known for a read or write, which may be split at any block.
-    block_bytes: Option<u32>,
+    pub(crate) block_bytes: Option<u32>,
+    pub(crate) hint: LatencyHint,
+    condition: Option<Condition>,
+}
+
+struct Condition(Box<dyn Fn() -> bool + Send + Sync>);
+
+impl fmt::Debug for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Condition")
+    }
 }
 
 /// How a [`Request`] ended.
@@ -40,6 +64,8 @@ pub struct Reply {
     pub completion: Completion,
     /// The time since it was submitted, including any wait for credit.
     pub latency: Duration,
+    /// Some or all of it was not sent, because of [`Request::only_while`]. It counts as aborted.
+    pub withheld: bool,
 }
 
 impl Reply {
@@ -70,12 +96,16 @@ impl Request {
 
     /// Makes durable the writes that have already been answered.
     pub fn flush(namespace: &Namespace) -> Self {
-        Self {
-            tag: 0,
-            command: Command::new(io::FLUSH, namespace.id),
-            data: Vec::new(),
-            block_bytes: None,
-        }
+        Self::new(Command::new(io::FLUSH, namespace.id), Vec::new())
+    }
+
+    /// Says that `len` bytes from byte `offset` are unused. They must be whole blocks, fewer than
+    /// 2^32, inside the namespace.
+    pub fn deallocate(namespace: &Namespace, offset: u64, len: u64) -> Result<Self, Error> {
+        let (lba, blocks) = namespace.blocks(offset, len)?;
+        let blocks = blocks.try_into().or(Err(Error::Request("a range has too many blocks")))?;
+        let command = Command { cdw11: io::DSM_DEALLOCATE, ..Command::new(io::DSM, namespace.id) };
+        Ok(Self::new(command, DsmRange { attributes: 0, blocks, lba }.as_bytes().to_vec()))
     }
 
     /// Any command, sent unchecked and unsplit but for its id and data pointer. Bit 0 of the
@@ -84,18 +114,17 @@ impl Request {
         if data.len() > i32::MAX as usize {
             return Err(Error::Request("an IO must be smaller than 2 GiB"));
         }
-        Ok(Self { tag: 0, command, data, block_bytes: None })
+        Ok(Self::new(command, data))
+    }
+
+    fn new(command: Command, data: Vec<u8>) -> Self {
+        let hint = command.latency_hint();
+        Self { tag: 0, command, data, block_bytes: None, hint, condition: None }
     }
 
     fn blocks(opcode: u8, ns: &Namespace, offset: u64, data: Vec<u8>) -> Result<Self, Error> {
-        let (block, len) = (u64::from(ns.block_bytes), data.len() as u64);
-        if len == 0 || !len.is_multiple_of(block) || !offset.is_multiple_of(block) {
-            return Err(Error::Request("an IO must cover one or more whole blocks"));
-        }
-        if offset.checked_add(len).is_none_or(|end| end > ns.bytes) {
-            return Err(Error::Request("an IO must lie inside its namespace"));
-        }
-        let request = Self::raw(Command::blocks(opcode, ns.id, offset / block, 1), data)?;
+        let (lba, _) = ns.blocks(offset, data.len() as u64)?;
+        let request = Self::raw(Command::blocks(opcode, ns.id, lba, 1), data)?;
         Ok(Self { block_bytes: Some(ns.block_bytes), ..request })
     }
 
@@ -105,12 +134,25 @@ impl Request {
         Self { tag, ..self }
     }
 
-    /// Sets the priority of a read or write among this tenant's. It orders requests at the target,
-    /// and strictly while they wait here for credit.
+    /// Sets its priority among this tenant's requests. While they wait here for credit, the three
+    /// priorities send 16, 4 and 2 commands in turn. A read or write takes it to the target too.
     #[must_use]
     pub fn priority(mut self, hint: LatencyHint) -> Self {
-        self.command.set_latency_hint(hint);
-        self
+        if matches!(self.command.opcode, io::READ | io::WRITE) {
+            self.command.set_latency_hint(hint);
+        }
+        Self { hint, ..self }
+    }
+
+    /// Sends nothing more of it once `condition` is false, as a lease requires. If the target is
+    /// then still owed a write's data, the controller fails with [`Error::Withheld`].
+    #[must_use]
+    pub fn only_while(self, condition: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { condition: Some(Condition(Box::new(condition))), ..self }
+    }
+
+    pub(crate) fn is_allowed(&self) -> bool {
+        self.condition.as_ref().is_none_or(|condition| condition.0())
     }
 
     /// Makes a write durable before its reply (force unit access).
@@ -118,118 +160,6 @@ impl Request {
     pub fn durable(mut self) -> Self {
         self.command.cdw12 |= io::FUA;
         self
-    }
-}
-
-/// Who waits for a reply.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Owner {
-    Poll,
-    Call,
-    KeepAlive,
-}
-
-/// The part of a request's buffer that one command moves.
-#[derive(Clone, Copy)]
-pub(crate) struct Piece {
-    request: usize,
-    start: u32,
-    pub len: u32,
-}
-
-struct Entry {
-    request: Request,
-    owner: Owner,
-    submitted: Instant,
-    /// Bytes given to pieces so far.
-    cut: u32,
-    /// Pieces in flight, and one more while there is some left to cut.
-    holds: u32,
-    completion: Completion,
-}
-
-/// The requests that have been submitted and not yet handed back.
-#[derive(Default)]
-pub(crate) struct Book {
-    entries: Slab<Entry>,
-    /// Those waiting for credit or room, most urgent lane first.
-    lanes: [VecDeque<usize>; 3],
-    pub replies: Vec<Reply>,
-    pub call_reply: Option<Reply>,
-    pub keep_alive_reply: Option<Reply>,
-}
-
-impl Book {
-    pub fn open(&mut self, request: Request, owner: Owner) -> usize {
-        let (submitted, completion) = (Instant::now(), Completion::default());
-        self.entries.insert(Entry { request, owner, submitted, cut: 0, holds: 1, completion })
-    }
-
-    pub fn enqueue(&mut self, request: Request, owner: Owner) {
-        let lane = match request.command.latency_hint() {
-            LatencyHint::Low => 0,
-            LatencyHint::None | LatencyHint::Normal => 1,
-            LatencyHint::Idle => 2,
-        };
-        let key = self.open(request, owner);
-        self.lanes[lane].push_back(key);
-    }
-
-    /// The next command of the most urgent waiting request.
-    pub fn next(&mut self, max_bytes: u32) -> Option<(Command, Piece)> {
-        let (lane, key) = (0..).zip(&self.lanes).find_map(|(n, lane)| Some((n, *lane.front()?)))?;
-        let next = self.cut(key, max_bytes);
-        let entry = &self.entries[key];
-        if entry.cut as usize == entry.request.data.len() {
-            self.lanes[lane].pop_front();
-        }
-        Some(next)
-    }
-
-    pub fn cut(&mut self, key: usize, max_bytes: u32) -> (Command, Piece) {
-        let entry = &mut self.entries[key];
-        let left = entry.request.data.len() as u32 - entry.cut;
-        let (mut command, mut len) = (entry.request.command, left);
-        if let Some(block) = entry.request.block_bytes {
-            let blocks = (left.min(max_bytes) / block).max(1);
-            let lba = command.lba() + u64::from(entry.cut / block);
-            let range = Command::blocks(command.opcode, command.nsid, lba, blocks);
-            command = Command { cdw12: command.cdw12 | range.cdw12, cdw13: command.cdw13, ..range };
-            len = blocks * block;
-        }
-        let piece = Piece { request: key, start: entry.cut, len };
-        entry.cut += len;
-        entry.holds += u32::from(len < left);
-        (command, piece)
-    }
-
-    pub fn data(&mut self, piece: Piece) -> &mut [u8] {
-        &mut self.entries[piece.request].request.data[piece.start as usize..][..piece.len as usize]
-    }
-
-    pub fn complete(&mut self, piece: Piece, completion: Completion, now: Instant) {
-        let entry = &mut self.entries[piece.request];
-        if entry.completion.status().is_ok() {
-            entry.completion = completion;
-        }
-        entry.holds -= 1;
-        if entry.holds > 0 {
-            return;
-        }
-        let Entry { request, owner, submitted, completion, .. } =
-            self.entries.remove(piece.request);
-        let latency = now.saturating_duration_since(submitted);
-        let reply = Reply { tag: request.tag, data: request.data, completion, latency };
-        match owner {
-            Owner::Poll => self.replies.push(reply),
-            Owner::Call => self.call_reply = Some(reply),
-            Owner::KeepAlive => self.keep_alive_reply = Some(reply),
-        }
-    }
-
-    pub fn into_unanswered(self) -> Vec<Request> {
-        let submitted = self.entries.into_iter().filter(|(_, entry)| entry.owner == Owner::Poll);
-        submitted.map(|(_, entry)| entry.request).collect()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Bringing a controller up and down, in the order that Linux does it.
 
+use std::mem::offset_of;
 use std::net::SocketAddr;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -8,7 +9,7 @@ use gimbal_auth::command::CONNECT_ATR;
 use gimbal_wire::fabrics::{self, Connect, ConnectData, Property};
 use gimbal_wire::identify::{IdentifyController, cns};
 use gimbal_wire::register::{CAP, CC, CSTS, offset};
-use gimbal_wire::{Command, Nqn, feature};
+use gimbal_wire::{Command, Nqn, Status, feature};
 use tock_registers::LocalRegisterCopy;
 use tock_registers::fields::FieldValue;
 use zerocopy::IntoBytes;
@@ -23,6 +24,8 @@ const MAX_TRANSFER_SHIFT: u64 = 20;
 const NO_FLOW_CONTROL: u32 = 1 << 18;
 /// Dword 0 of its completion: authenticate, and then go on to TLS (ASCR).
 const SECURE_CHANNEL: u64 = 1 << 18;
+/// Dword 0 of its refusal: the bad parameter is in the data, and is the controller's id.
+const NO_SUCH_CONTROLLER: u32 = 1 << 16 | offset_of!(ConnectData, cntlid) as u32;
 
 /// What the target granted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,7 +45,7 @@ impl Controller {
     pub fn connect(address: SocketAddr, subsystem: &Nqn, options: &Options) -> Result<Self, Error> {
         let mut controller = Self::new(subsystem, options)?;
         controller.open_connection(address)?;
-        let id = controller.connect_queue(0, ADMIN_DEPTH, fabrics::ANY_CONTROLLER)?;
+        controller.id = controller.connect_queue(0, ADMIN_DEPTH)?;
         let capabilities = LocalRegisterCopy::new(controller.get_property(offset::CAP, true)?);
         controller.enable(capabilities)?;
         *controller.identity = controller.identify(cns::CONTROLLER, 0)?;
@@ -61,7 +64,7 @@ impl Controller {
             controller.open_connection(address)?;
         }
         for qid in 1..=limits.queues {
-            controller.connect_queue(qid, limits.depth, id)?;
+            controller.connect_queue(qid, limits.depth)?;
         }
         controller.limits = limits;
         Ok(controller)
@@ -86,8 +89,24 @@ impl Controller {
         self.await_status(CSTS::SHST::Complete)
     }
 
-    /// Returns the controller's id.
-    fn connect_queue(&mut self, qid: u16, depth: u16, id: u16) -> Result<u16, Error> {
+    /// Whether the target says that this host has no controller with this id. It is asked to add a
+    /// queue that no controller can have, and its refusal names the parameter at fault.
+    pub(crate) fn has_ended(
+        id: u16,
+        address: SocketAddr,
+        subsystem: &Nqn,
+        options: &Options,
+    ) -> Result<bool, Error> {
+        let mut probe = Self::new(subsystem, options)?;
+        probe.id = id;
+        probe.open_connection(address)?;
+        let request = probe.connect_request(u16::MAX, 1)?;
+        let reply = probe.call_on(0, request)?;
+        Ok(reply.status().code() == Status::CONNECT_PARAMETERS.code()
+            && reply.completion.result as u32 == NO_SUCH_CONTROLLER)
+    }
+
+    fn connect_request(&self, qid: u16, depth: u16) -> Result<Request, Error> {
         let keep_alive = if qid == 0 { self.options.keep_alive } else { Duration::ZERO };
         let kato_ms = keep_alive.as_millis().try_into().unwrap_or(u32::MAX);
         // A queue holds one command fewer than it has entries, and `sqsize` counts from zero.
@@ -96,9 +115,14 @@ impl Controller {
             command.cdw11 |= NO_FLOW_CONTROL;
         }
         let mut data = ConnectData::default();
-        (data.hostid, data.cntlid) = (host_id(&self.options.host), id);
+        (data.hostid, data.cntlid) = (host_id(&self.options.host), self.id);
         (data.subnqn, data.hostnqn) = (self.subsystem.to_field(), self.options.host.to_field());
-        let request = Request::raw(command, data.as_bytes().to_vec())?;
+        Request::raw(command, data.as_bytes().to_vec())
+    }
+
+    /// Returns the controller's id.
+    fn connect_queue(&mut self, qid: u16, depth: u16) -> Result<u16, Error> {
+        let request = self.connect_request(qid, depth)?;
         let result = self.call_on(qid.into(), request)?.check("Connect")?.completion.result;
         if result & SECURE_CHANNEL != 0 {
             return Err(Error::Unusable("requires TLS, which this host does not have"));

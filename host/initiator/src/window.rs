@@ -17,8 +17,9 @@ pub struct Window {
 
 impl Window {
     /// One command is always allowed, since only our own completions wake us to look again.
-    pub fn is_open(&self) -> bool {
-        self.credit == 0 || self.own == 0 || self.tenant.load(Relaxed) < self.credit.into()
+    pub fn is_open(&self, fixed: u16) -> bool {
+        let size = if self.credit == 0 { fixed } else { self.credit };
+        self.own == 0 || self.tenant.load(Relaxed) < size.into()
     }
 
     pub fn in_flight(&self) -> u32 {
