@@ -1,5 +1,7 @@
 //! The named scenarios that the targets, the sweeps and the experiments share.
 
+use std::num::NonZeroU32;
+
 use anyhow::Context;
 use gimbal_base::{Instant, Span};
 use gimbal_flash::Condition::{self, Clean, Fragmented};
@@ -133,7 +135,12 @@ fn behind_qemu(lab: &Lab) -> Scenario {
     let groups =
         [Group::new(1, Workload::SMALL_READ), Group::new(1, Workload::SMALL_WRITE).depth(64)];
     let (warm_up, measured) = (Span::from_secs(30), Span::from_secs(30));
-    Scenario { behind_qemu: true, warm_up, measured, ..lab.scenario(Fragmented, groups) }
+    Scenario {
+        behind_qemu: NonZeroU32::new(100),
+        warm_up,
+        measured,
+        ..lab.scenario(Fragmented, groups)
+    }
 }
 
 fn extremes(lab: &Lab) -> Vec<Case> {

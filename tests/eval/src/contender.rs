@@ -89,7 +89,7 @@ impl Contender {
         Scenario { obey_credits, ..scenario.clone() }.run(&mut *self.build(scenario, knobs), seed)
     }
 
-    fn build(self, scenario: &Scenario, knobs: &Knobs) -> Box<dyn Arbiter> {
+    pub(crate) fn build(self, scenario: &Scenario, knobs: &Knobs) -> Box<dyn Arbiter> {
         let switch = |scheduler, paper| {
             let settings = Settings { scheduler, paper };
             let mut switch = Switch::new(&settings, scenario.limits(), Instant::ZERO);
@@ -98,28 +98,36 @@ impl Contender {
             }
             Box::new(switch)
         };
+        let slowdown = scenario.behind_qemu.map_or(1, |slowdown| slowdown.get().into());
         match self {
             Self::Fifo => switch(Scheduler::Off, PaperConstants::default()),
             Self::Reflex => Box::new(Reflex::new(scenario, knobs)),
             Self::Parda => Box::new(Parda::new(scenario, knobs)),
             Self::Flashfq => Box::new(FlashFq::new(scenario, knobs)),
-            Self::Paper => switch(Scheduler::Paper, paper_constants(knobs)),
+            Self::Paper => switch(Scheduler::Paper, paper_constants(knobs, slowdown)),
             Self::Adaptive => switch(Scheduler::Adaptive, PaperConstants::default()),
         }
     }
 }
 
-fn paper_constants(knobs: &Knobs) -> PaperConstants {
-    let max_bytes_per_sec = knobs.get("max_mib_per_sec") << 20;
-    let min_threshold = knobs.micros("min_threshold_us");
+/// The paper's constants for a drive that runs `slowdown` times slower than the one that `knobs`
+/// are for, as far as their ranges allow.
+pub fn paper_constants(knobs: &Knobs, slowdown: u64) -> PaperConstants {
+    let time = |span: Span| Span::from_nanos(span.nanos() * slowdown);
+    let rate = |name| ((knobs.get(name) << 20) / slowdown).max(1 << 20);
+    let threshold = |name| time(knobs.micros(name)).min(Span::from_millis(1000));
+    let (min_threshold, max_bytes_per_sec) =
+        (threshold("min_threshold_us"), rate("max_mib_per_sec"));
+    let published = PaperConstants::default();
     PaperConstants {
         min_threshold,
-        max_threshold: knobs.micros("max_threshold_us").max(min_threshold),
+        max_threshold: threshold("max_threshold_us").max(min_threshold),
         worst_write_cost: knobs.get("worst_write_cost") as u16,
         slots: knobs.get("slots") as u16,
-        min_bytes_per_sec: knobs.get("min_mib_per_sec") << 20,
+        min_bytes_per_sec: rate("min_mib_per_sec"),
+        write_cost_period: time(published.write_cost_period).min(Span::from_millis(10_000)),
         start_bytes_per_sec: (max_bytes_per_sec / 4).max(1 << 20),
         max_bytes_per_sec,
-        ..PaperConstants::default()
+        ..published
     }
 }

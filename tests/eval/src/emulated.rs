@@ -2,34 +2,34 @@
 //! queues in order of arrival whatever exceeds its 16 requests.
 
 use std::collections::VecDeque;
+use std::num::NonZeroU32;
 
 use gimbal_base::Instant;
 use gimbal_flash::{Command, Drive};
 
-/// The launcher's default.
-const SLOWDOWN: u64 = 100;
 const REQUESTS: usize = 16;
 
 /// A model behind QEMU.
 pub struct Emulated {
     model: Box<dyn Drive>,
+    slowdown: u64,
     waiting: VecDeque<Command>,
     /// Commands that have not ended, those waiting included.
     outstanding: usize,
 }
 
-fn to_model(time: Instant) -> Instant {
-    Instant::from_nanos(time.nanos() / SLOWDOWN)
-}
-
-fn from_model(time: Instant) -> Instant {
-    Instant::from_nanos(time.nanos().saturating_mul(SLOWDOWN))
-}
-
 impl Emulated {
     /// Wraps an idle drive.
-    pub fn new(model: Box<dyn Drive>) -> Self {
-        Self { model, waiting: VecDeque::new(), outstanding: 0 }
+    pub fn new(model: Box<dyn Drive>, slowdown: NonZeroU32) -> Self {
+        Self { model, slowdown: slowdown.get().into(), waiting: VecDeque::new(), outstanding: 0 }
+    }
+
+    fn model_time(&self, time: Instant) -> Instant {
+        Instant::from_nanos(time.nanos() / self.slowdown)
+    }
+
+    fn real_time(&self, time: Instant) -> Instant {
+        Instant::from_nanos(time.nanos().saturating_mul(self.slowdown))
     }
 }
 
@@ -43,20 +43,20 @@ impl Drive for Emulated {
         if self.outstanding > REQUESTS {
             self.waiting.push_back(command);
         } else {
-            self.model.submit(command, to_model(now));
+            self.model.submit(command, self.model_time(now));
         }
     }
 
     fn advance(&mut self, limit: Instant) -> Option<(Instant, u32)> {
-        let (ended, tag) = self.model.advance(to_model(limit))?;
+        let (ended, tag) = self.model.advance(self.model_time(limit))?;
         self.outstanding -= 1;
         if let Some(next) = self.waiting.pop_front() {
             self.model.submit(next, ended);
         }
-        Some((from_model(ended), tag))
+        Some((self.real_time(ended), tag))
     }
 
     fn next_event(&self) -> Instant {
-        from_model(self.model.next_event())
+        self.real_time(self.model.next_event())
     }
 }

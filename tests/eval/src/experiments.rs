@@ -32,7 +32,7 @@ fn panel(
     points: Vec<String>,
     figures: impl Fn(Contender) -> Vec<f64>,
 ) -> Panel {
-    let series = Contender::ALL.map(|contender| (contender, figures(contender))).into();
+    let series = Contender::ALL.map(|contender| (contender.into(), figures(contender))).into();
     Panel { title: title.into(), unit, axis: None, points, series }
 }
 

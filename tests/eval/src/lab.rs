@@ -74,7 +74,7 @@ impl Lab {
         Scenario {
             model: self.model,
             condition,
-            behind_qemu: false,
+            behind_qemu: None,
             groups: groups.into_iter().collect(),
             obey_credits: self.obey_credits,
             warm_up: self.warm_up(),

@@ -9,6 +9,7 @@ mod emulated;
 pub mod experiments;
 pub mod lab;
 pub mod plot;
+pub mod replay;
 pub mod scenario;
 pub mod sim;
 pub mod table;

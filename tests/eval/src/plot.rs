@@ -28,6 +28,8 @@ pub enum Unit {
     Ratio,
     /// Megabytes a second.
     Megabytes,
+    /// Operations a second.
+    Operations,
     /// Microseconds, on a logarithmic axis.
     Micros,
 }
@@ -37,6 +39,8 @@ impl Unit {
         match self {
             Self::Ratio => format!("{value:.2}"),
             Self::Megabytes => format!("{value:.0} MB/s"),
+            Self::Operations if value < 1e4 => format!("{value:.0}"),
+            Self::Operations => format!("{:.0}k", value / 1e3),
             Self::Micros => latency(value),
         }
     }
@@ -53,7 +57,7 @@ pub struct Panel {
     /// The points' names. They are evenly spaced.
     pub points: Vec<String>,
     /// Each scheduler's figures.
-    pub series: Vec<(Contender, Vec<f64>)>,
+    pub series: Vec<(Label, Vec<f64>)>,
 }
 
 /// Panels that belong together.
@@ -62,19 +66,38 @@ pub struct Figure {
     pub name: &'static str,
     /// Its heading.
     pub title: String,
-    /// Its panels, from the top.
+    /// Its panels, from the top. They have the same series.
     pub panels: Vec<Panel>,
 }
 
-/// Okabe and Ito's palette, which colour-blind readers can tell apart.
-fn colour(contender: Contender) -> RGBColor {
-    match contender {
-        Contender::Fifo => RGBColor(153, 153, 153),
-        Contender::Reflex => RGBColor(230, 159, 0),
-        Contender::Parda => RGBColor(204, 121, 167),
-        Contender::Flashfq => RGBColor(0, 158, 115),
-        Contender::Paper => RGBColor(86, 180, 233),
-        Contender::Adaptive => RGBColor(0, 60, 140),
+/// How a series is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Label {
+    /// Its name.
+    pub title: &'static str,
+    /// Red, green and blue.
+    pub colour: [u8; 3],
+}
+
+impl Label {
+    fn colour(self) -> RGBColor {
+        let [red, green, blue] = self.colour;
+        RGBColor(red, green, blue)
+    }
+}
+
+impl From<Contender> for Label {
+    fn from(contender: Contender) -> Self {
+        // Okabe and Ito's palette, which colour-blind readers can tell apart.
+        let colour = match contender {
+            Contender::Fifo => [153, 153, 153],
+            Contender::Reflex => [230, 159, 0],
+            Contender::Parda => [204, 121, 167],
+            Contender::Flashfq => [0, 158, 115],
+            Contender::Paper => [86, 180, 233],
+            Contender::Adaptive => [0, 60, 140],
+        };
+        Self { title: contender.title(), colour }
     }
 }
 
@@ -96,9 +119,10 @@ impl Figure {
         root.fill(&WHITE)?;
         let (header, body) = root.split_vertically(HEADER_HEIGHT);
         header.draw(&Text::new(&*self.title, (16, 12), (FONT, 22, FontStyle::Bold).into_font()))?;
-        for (x, contender) in (16..).step_by(150).zip(Contender::ALL) {
-            header.draw(&Rectangle::new([(x, 43), (x + 14, 57)], colour(contender).filled()))?;
-            header.draw(&Text::new(contender.title(), (x + 20, 44), (FONT, 16)))?;
+        let legend = self.panels.iter().take(1).flat_map(|panel| &panel.series);
+        for (x, (label, _)) in (16..).step_by(150).zip(legend) {
+            header.draw(&Rectangle::new([(x, 43), (x + 14, 57)], label.colour().filled()))?;
+            header.draw(&Text::new(label.title, (x + 20, 44), (FONT, 16)))?;
         }
         for (panel, area) in self.panels.iter().zip(body.split_evenly((self.panels.len(), 1))) {
             panel.draw(&area)?;
@@ -114,7 +138,7 @@ impl Panel {
     }
 
     fn table(&self) -> Table {
-        let names = self.series.iter().map(|series| series.0.title());
+        let names = self.series.iter().map(|series| series.0.title);
         let mut table = Table::new([self.axis.unwrap_or("")].into_iter().chain(names));
         for (index, point) in self.labelled() {
             let cells = self.series.iter().map(|series| self.unit.show(series.1[index]));
@@ -172,13 +196,13 @@ impl Panel {
                 + Text::new(point.clone(), (0, 8), centred(15, VPos::Top))
         }))?;
         let width = 0.9 / self.series.len() as f64;
-        for (place, (contender, values)) in self.series.iter().enumerate() {
+        for (place, (label, values)) in self.series.iter().enumerate() {
             let at = |(index, &value)| {
                 (index as f64, self.height(value).clamp(heights.start, heights.end))
             };
-            let (points, colour) = (values.iter().enumerate().map(at), colour(*contender));
+            let (points, colour) = (values.iter().enumerate().map(at), label.colour());
             if self.axis.is_some() {
-                let stroke = if *contender == Contender::Adaptive { 3 } else { 2 };
+                let stroke = if *label == Contender::Adaptive.into() { 3 } else { 2 };
                 let line = LineSeries::new(points, colour.filled().stroke_width(stroke));
                 chart.draw_series(line.point_size(if count > FEW { 0 } else { 3 }))?;
                 continue;

@@ -1,6 +1,6 @@
 //! What is simulated: a drive, and who uses it how.
 
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroU32};
 
 use gimbal_base::{Instant, Span};
 use gimbal_flash::{Condition, Model};
@@ -96,8 +96,8 @@ pub struct Scenario {
     pub model: Model,
     /// Its state at the start.
     pub condition: Condition,
-    /// Whether it is slowed and narrowed as `gimbal-qemu --flash` makes it.
-    pub behind_qemu: bool,
+    /// Its slowdown, if it is slowed and narrowed as `gimbal-qemu --flash` makes it.
+    pub behind_qemu: Option<NonZeroU32>,
     /// Its tenants.
     pub groups: Vec<Group>,
     /// Whether hosts keep within their credits. Stock hosts do not.

@@ -16,7 +16,9 @@ use crate::emulated::Emulated;
 use crate::scenario::{Group, Scenario};
 
 /// The fabric's round trip, all of it charged on the way to the target.
-const ROUND_TRIP: Span = Span::from_micros(8);
+pub(crate) const ROUND_TRIP: Span = Span::from_micros(8);
+/// A polling loop comes round no faster than this.
+pub(crate) const POLL: Span = Span::from_nanos(200);
 /// The size of the drive's submission queue.
 const DRIVE_DEPTH: u16 = 1023;
 /// Tenants that join together do so within this time, in an order that the seed picks.
@@ -91,7 +93,7 @@ impl Share {
     }
 }
 
-fn p99_micros(nanos: &Histogram<u64>) -> f64 {
+pub(crate) fn p99_micros(nanos: &Histogram<u64>) -> f64 {
     if nanos.is_empty() { f64::INFINITY } else { nanos.value_at_quantile(0.99) as f64 / 1e3 }
 }
 
@@ -181,6 +183,14 @@ impl Scenario {
         }
     }
 
+    pub(crate) fn drive(&self, seed: u64) -> Box<dyn Drive> {
+        let drive = self.model.build(self.condition, seed);
+        match self.behind_qemu {
+            Some(slowdown) => Box::new(Emulated::new(drive, slowdown)),
+            None => drive,
+        }
+    }
+
     /// Simulates the scenario. The same seed gives the same outcome.
     pub fn run(&self, arbiter: &mut dyn Arbiter, seed: u64) -> Outcome {
         Simulation::new(self, arbiter, seed).run()
@@ -203,10 +213,7 @@ impl<'a> Simulation<'a> {
             groups.push(Share { rates, once_sent: latency.clone(), latency });
         }
         let ios = scenario.limits().ios;
-        let mut drive = scenario.model.build(scenario.condition, rng.random());
-        if scenario.behind_qemu {
-            drive = Box::new(Emulated::new(drive));
-        }
+        let drive = scenario.drive(rng.random());
         Self {
             scenario,
             arbiter,
@@ -245,8 +252,7 @@ impl<'a> Simulation<'a> {
     fn step(&mut self, before: Instant, until: Instant) -> Instant {
         let arrival = self.fabric.front().map_or(Instant::NEVER, |next| next.0);
         let timer = self.timers.peek().map_or(Instant::NEVER, |next| next.0.0);
-        // A polling loop comes round no faster than this.
-        let wake = self.arbiter.wake_at().max(before + Span::from_nanos(200));
+        let wake = self.arbiter.wake_at().max(before + POLL);
         let mut now = until.min(arrival).min(timer).min(wake);
         if let Some((ended, tag)) = self.drive.advance(now) {
             now = ended;
