@@ -1,12 +1,15 @@
 //! One TCP socket joined to one NVMe/TCP connection.
 
-use crate::frame::{Flow, Headers, Mac, Segment};
-use crate::stack::{self, Stack, Starved};
+mod recovery;
+
+use crate::frame::{self, Flow, HEADERS_LEN, Headers, Mac, Segment};
+use crate::stack::{self, Sent, Stack, Starved};
 use alloc::vec;
 use gimbal_base::{Instant, Link, Linked, Span};
 use gimbal_drivers::{dma::DmaBuf, nic::NicQueue};
 use gimbal_target::{Ending, QueueId, Target};
 use gimbal_wire::{Crc32c, tcp::Violation};
+use recovery::Recovery;
 use smoltcp::iface::{SocketHandle, SocketSet, SocketStorage};
 use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer, State};
 use smoltcp::wire::TcpSeqNumber;
@@ -53,8 +56,8 @@ pub(crate) struct Connection<C> {
     engine: gimbal_tcp::Connection<C>,
     /// Bytes read since the socket was last polled.
     unacknowledged: usize,
-    /// Whether the socket may hold data that it has not sent.
-    unsent: bool,
+    sent: Sent,
+    recovery: Recovery,
     /// What the latest segment acknowledged.
     acknowledged: TcpSeqNumber,
     /// That segment, if it is a bare acknowledgement that the socket has not been given yet.
@@ -88,7 +91,8 @@ impl<C: Crc32c> Connection<C> {
             sockets,
             engine: gimbal_tcp::Connection::new(queue),
             unacknowledged: 0,
-            unsent: false,
+            sent: Sent::default(),
+            recovery: Recovery::default(),
             acknowledged: TcpSeqNumber(0),
             deferred: None,
         }
@@ -107,7 +111,7 @@ impl<C: Crc32c> Connection<C> {
         socket.set_congestion_control(CongestionControl::Reno);
         socket.listen(port).expect("a closed socket listens on any port but zero");
         (self.phase, self.flow, self.unacknowledged) = (Phase::Open, flow, 0);
-        (self.unsent, self.deferred) = (false, None);
+        (self.sent, self.recovery, self.deferred) = Default::default();
         self.engine = gimbal_tcp::Connection::new(self.queue);
         target.open(self.queue);
     }
@@ -127,7 +131,7 @@ impl<C: Crc32c> Connection<C> {
         let (plain, has_output) = (segment.is_plain(), self.engine.has_output(target));
         if plain && segment.data().is_empty() {
             let is_timed = self.listed[lane::TIMED] && self.socket().send_queue() != 0;
-            if self.acknowledged > before && is_timed && !self.unsent && !has_output {
+            if self.acknowledged > before && is_timed && !self.sent.more && !has_output {
                 self.deferred = Some(segment.headers());
                 return [false; 2];
             }
@@ -136,11 +140,33 @@ impl<C: Crc32c> Connection<C> {
         }
         self.catch_up(stack);
         stack.deliver(&mut self.sockets, self.peer, segment.packet);
+        if !plain {
+            self.look_for_loss(stack, segment);
+        }
         let socket = self.socket();
         [
             socket.can_recv(),
             has_output || socket.send_queue() != 0 || socket.state() != State::Established,
         ]
+    }
+
+    #[cold]
+    fn look_for_loss<N: NicQueue>(&mut self, stack: &mut Stack<N>, segment: &Segment<'_>) {
+        let mss = u32::from(stack.link.info.mtu) - HEADERS_LEN as u32;
+        if let Some(blocks) = segment.blocks()
+            && self.recovery.hear(segment.acknowledged(), &blocks, mss)
+        {
+            stack.resend(&mut self.sockets, self.peer, &segment.headers());
+        }
+    }
+
+    #[cold]
+    fn probe<N: NicQueue>(&mut self, stack: &mut Stack<N>) {
+        let (state, queued) = (self.socket().state(), self.socket().send_queue());
+        let byte = self.recovery.probe(frame::data_end(&self.sent.headers), queued);
+        if state == State::Established && queued != 0 {
+            stack.probe(self.peer, &self.sent.headers, byte);
+        }
     }
 
     #[inline]
@@ -189,12 +215,16 @@ impl<C: Crc32c> Connection<C> {
         while self.engine.has_output(target)
             && socket.send(|out| {
                 let written = self.engine.send(target, out);
-                self.unsent |= written != 0;
+                self.sent.more |= written != 0;
                 (written, written == out.len() && written != 0)
             }) == Ok(true)
         {}
         self.unacknowledged = 0;
-        stack.transmit(&mut self.sockets, self.peer, &mut self.unsent)
+        stack.transmit(&mut self.sockets, self.peer, &mut self.sent)?;
+        if self.recovery.wants_probe {
+            self.probe(stack);
+        }
+        Ok(())
     }
 
     /// Whether both the socket and the queue are fully open.
@@ -203,10 +233,15 @@ impl<C: Crc32c> Connection<C> {
         self.socket().state() == State::Established && target.is_open(self.queue)
     }
 
-    /// Whether nothing will happen until a packet arrives or the target signals.
+    /// Follows a tick. Returns false if nothing will happen until a packet arrives or the target
+    /// signals.
     #[inline]
-    pub fn is_quiet(&mut self, target: &Target<DmaBuf>) -> bool {
-        self.unacknowledged == 0 && self.is_serving(target) && self.socket().send_queue() == 0
+    pub fn tick(&mut self, target: &Target<DmaBuf>) -> bool {
+        let is_sending = self.socket().send_queue() != 0;
+        if is_sending {
+            self.recovery.tick(self.acknowledged);
+        }
+        is_sending || self.unacknowledged != 0 || !self.is_serving(target)
     }
 
     /// Takes a connection that is not serving one step towards its end, if that is where it is
@@ -238,7 +273,7 @@ impl<C: Crc32c> Connection<C> {
     pub fn evict<N: NicQueue>(&mut self, stack: &mut Stack<N>) {
         self.socket().abort();
         // Without a buffer for the reset, the peer gets one when it next sends.
-        let _ = stack.transmit(&mut self.sockets, self.peer, &mut self.unsent);
+        let _ = stack.transmit(&mut self.sockets, self.peer, &mut self.sent);
     }
 
     pub fn violation(&self) -> Option<Violation> {

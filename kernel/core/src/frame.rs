@@ -6,7 +6,7 @@
 use crate::checksum;
 use core::{net::Ipv4Addr, ops::Range};
 use gimbal_drivers::nic::{HEADROOM, Incoming};
-use smoltcp::wire::TcpSeqNumber;
+use smoltcp::wire::{TcpPacket, TcpSeqNumber};
 
 pub(crate) const ETHERNET_HEADER: usize = 14;
 /// Where the IP packet starts in a NIC buffer.
@@ -27,6 +27,9 @@ const RST: u8 = 0x04;
 const PSH: u8 = 0x08;
 const ACK: u8 = 0x10;
 
+/// The header length and flags of a segment with no option, and no flag but ACK.
+const PLAIN: u16 = u16::from_le_bytes([5 << 4, ACK]);
+
 const _: () = assert!(PACKET_AT.is_multiple_of(4));
 
 /// An Ethernet address, as the halfwords in which a frame holds it.
@@ -34,6 +37,9 @@ pub(crate) type Mac = [u16; 3];
 
 /// The option-less IP header and what follows it, up to the end of a TCP header.
 pub(crate) type Headers = [u32; HEADERS_LEN / 4];
+
+/// The ranges of a selective acknowledgement, in its order.
+pub(crate) type Blocks = [Option<Range<TcpSeqNumber>>; 3];
 
 /// Tells apart the connections to one port.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -66,7 +72,7 @@ pub(crate) struct Segment<'a> {
 fn ipv4(frame: &Incoming) -> Option<(&[u8], &Headers)> {
     let buffer = frame.buffer.get(..HEADROOM + frame.len as usize)?;
     let headers: &Headers = bytemuck::from_bytes(buffer.get(PACKET_AT..PACKET_AT + HEADERS_LEN)?);
-    let len = usize::from(u16::from_be((headers[0] >> 16) as u16));
+    let len = packet_len(headers);
     let fragment = u16::from_be((headers[1] >> 16) as u16) & 0x3fff;
     let plain = buffer[PACKET_AT - 2..PACKET_AT] == ETHERTYPE_IPV4
         && headers[0] as u8 == 0x45
@@ -80,8 +86,40 @@ fn protocol(headers: &Headers) -> u8 {
 }
 
 #[inline]
+fn packet_len(headers: &Headers) -> usize {
+    usize::from(u16::from_be((headers[0] >> 16) as u16))
+}
+
+#[inline]
 fn set_len(headers: &mut Headers, len: usize) {
     headers[0] = headers[0] & 0xffff | u32::from((len as u16).to_be()) << 16;
+}
+
+/// How much data follows the headers of a TCP segment and their options.
+#[inline]
+fn data_len(headers: &Headers, packet_len: usize) -> usize {
+    packet_len.saturating_sub(IP_HEADER + usize::from(headers[8] as u8 >> 4) * 4)
+}
+
+/// Where the data of a TCP segment ends.
+pub(crate) fn data_end(headers: &Headers) -> TcpSeqNumber {
+    TcpSeqNumber(u32::from_be(headers[6]) as i32) + data_len(headers, packet_len(headers))
+}
+
+/// The headers of a plain segment with the ends, acknowledgement and window of `like`, and with
+/// `len` bytes from `start`.
+pub(crate) fn plain(like: &Headers, start: TcpSeqNumber, len: usize) -> Headers {
+    let mut headers = *like;
+    set_len(&mut headers, HEADERS_LEN + len);
+    headers[6] = (start.0 as u32).to_be();
+    headers[8] = headers[8] & !0xffff | u32::from(PLAIN);
+    headers
+}
+
+/// The same headers, but for the lowest bit of the window.
+pub(crate) fn with_other_window(mut headers: Headers) -> Headers {
+    headers[8] ^= 1 << 24;
+    headers
 }
 
 /// The TCP or UDP checksum of a packet, pseudo-header included.
@@ -129,7 +167,15 @@ impl<'a> Segment<'a> {
     /// Whether it has no option, and no flag but ACK and perhaps PSH.
     #[inline]
     pub fn is_plain(&self) -> bool {
-        self.headers[8] as u16 & !(u16::from(PSH) << 8) == u16::from_le_bytes([5 << 4, ACK])
+        self.headers[8] as u16 & !(u16::from(PSH) << 8) == PLAIN
+    }
+
+    /// The ranges that it acknowledges selectively, if it has no flag but ACK and perhaps PSH.
+    pub fn blocks(&self) -> Option<Blocks> {
+        let packet = TcpPacket::new_checked(&self.packet[IP_HEADER..]).ok()?;
+        let range = |(start, end)| TcpSeqNumber(start as i32)..TcpSeqNumber(end as i32);
+        let blocks = packet.selective_ack_ranges().ok()?.map(|block| block.map(range));
+        ((self.headers[8] >> 8) as u8 & !PSH == ACK).then_some(blocks)
     }
 
     /// The data of a plain segment.
@@ -240,6 +286,5 @@ pub(crate) fn seal(
     let headers: &mut Headers = bytemuck::from_bytes_mut(&mut packet[..HEADERS_LEN]);
     headers[2] |= u32::from(checksum::finish(checksum::words(&headers[..5]))) << 16;
     headers[9] |= u32::from(tcp.unwrap_or(0));
-    (len > IP_HEADER + usize::from(headers[8] as u8 >> 4) * 4)
-        .then_some((headers[8] >> 8) as u8 & PSH == 0)
+    (data_len(headers, len) != 0).then_some((headers[8] >> 8) as u8 & PSH == 0)
 }

@@ -15,6 +15,10 @@ const FRAME_BUDGET: usize = 128;
 impl<N: NicQueue, D: DriveQueue, P: Platform> Worker<N, D, P> {
     #[inline]
     pub(crate) fn take_frames(&mut self, now: Instant) {
+        let address = self.stack.link.shared.address();
+        if address != self.stack.address {
+            self.readdress(address);
+        }
         let Some(mut merger) = self.merger.take() else { return };
         for _ in 0..FRAME_BUDGET {
             let Some(frame) = self.stack.link.receive() else { break };
@@ -73,10 +77,7 @@ impl<N: NicQueue, D: DriveQueue, P: Platform> Worker<N, D, P> {
 
     #[inline(never)]
     fn deliver(&mut self, segment: &Segment<'_>, now: Instant) {
-        let address = self.stack.link.shared.address();
-        if address != self.stack.address {
-            self.readdress(address);
-        }
+        let address = self.stack.address;
         if segment.destination() != address.ip() {
             return;
         }

@@ -273,7 +273,7 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
             office.report(&Event::Drive(self.number, health));
         }
         while let Some(index) = self.timed.take(&mut self.connections) {
-            if !self.connections[index].is_quiet(&self.target) {
+            if self.connections[index].tick(&self.target) {
                 self.output.add(&mut self.connections, index);
             }
         }

@@ -4,7 +4,9 @@
 //! Ethernet address that its packets came from, or to the gateway's, so there is no neighbour
 //! cache to miss or to share between cores. Checksums and segmentation are done here or by the NIC.
 
-use crate::frame::{self, ETHERNET_HEADER, HEADERS_LEN, MAX_PACKET, Mac, PACKET_AT, Segment};
+use crate::frame::{
+    self, ETHERNET_HEADER, HEADERS_LEN, Headers, MAX_PACKET, Mac, PACKET_AT, Segment,
+};
 use crate::link::Link;
 use crate::shared::Address;
 use alloc::{boxed::Box, vec};
@@ -14,7 +16,7 @@ use gimbal_drivers::dma::DmaBuf;
 use gimbal_drivers::nic::{NicQueue, Offload, Outgoing};
 use smoltcp::iface::{Config, Interface, SocketSet};
 use smoltcp::phy::{self, ChecksumCapabilities, DeviceCapabilities, Medium, PacketMeta};
-use smoltcp::wire::HardwareAddress;
+use smoltcp::wire::{HardwareAddress, TcpSeqNumber};
 
 /// smoltcp never retransmits in under a second of its time, so its clock runs this much too fast.
 const CLOCK_SPEED: u64 = 20;
@@ -46,6 +48,16 @@ struct Device<'a, N> {
     offload: Offload,
     /// See [`frame::seal`].
     more: Option<bool>,
+    /// Where to keep the headers of what is sent.
+    sent: Option<&'a mut Headers>,
+}
+
+/// What a socket sent last.
+#[derive(Default)]
+pub(crate) struct Sent {
+    pub headers: Headers,
+    /// Whether it may hold data that it has not sent.
+    pub more: bool,
 }
 
 pub(crate) struct Packet<'a>(pub &'a [u8]);
@@ -60,7 +72,8 @@ impl phy::RxToken for Packet<'_> {
 impl<'a, N: NicQueue> Device<'a, N> {
     #[inline]
     fn new(link: &'a mut Link<N>, peer: Mac, arrived: &'a [u8]) -> Self {
-        Self { offload: Self::checksums(link), link, peer, arrived, uncut: &mut [], more: None }
+        let offload = Self::checksums(link);
+        Self { offload, link, peer, arrived, uncut: &mut [], more: None, sent: None }
     }
 
     #[inline]
@@ -71,6 +84,9 @@ impl<'a, N: NicQueue> Device<'a, N> {
     /// Sends the packet of `len` bytes in `buffer`.
     #[inline]
     fn send(&mut self, mut buffer: DmaBuf, len: usize, offload: Offload) {
+        if let Some(sent) = &mut self.sent {
+            **sent = *bytemuck::from_bytes(&buffer[PACKET_AT..][..HEADERS_LEN]);
+        }
         let own = bytemuck::cast(self.link.info.mac);
         self.more = frame::seal(&mut buffer, len, own, self.peer, offload == Offload::None);
         self.link.send(Outgoing { buffer, len: (ETHERNET_HEADER + len) as u32, offload });
@@ -193,25 +209,51 @@ impl<N: NicQueue> Stack<N> {
         self.deliver(&mut SocketSet::new(&mut [][..]), peer, packet);
     }
 
+    /// Has a socket send its first unacknowledged segment again when it is next polled, by giving
+    /// it the duplicates of the host's acknowledgement `like` that it waits for.
+    #[cold]
+    pub fn resend(&mut self, sockets: &mut SocketSet<'static>, peer: Mac, like: &Headers) {
+        let bare = frame::plain(like, frame::data_end(like), 0);
+        // It acts on exactly the third, and a change of window starts its count again.
+        for headers in [frame::with_other_window(bare), bare, bare, bare, bare] {
+            self.deliver(sockets, peer, bytemuck::bytes_of(&headers));
+        }
+    }
+
+    /// Sends a zero as `byte` of a connection's stream, if there is a buffer for it.
+    #[cold]
+    pub fn probe(&mut self, peer: Mac, like: &Headers, byte: TcpSeqNumber) {
+        phy::TxToken::consume(
+            &mut Device::new(&mut self.link, peer, &[]),
+            HEADERS_LEN + 1,
+            |out| {
+                out[..HEADERS_LEN]
+                    .copy_from_slice(bytemuck::bytes_of(&frame::plain(like, byte, 1)));
+                out[HEADERS_LEN] = 0;
+            },
+        );
+    }
+
     /// Sends all that a socket can send now, which its ring bounds.
     ///
     /// smoltcp is never polled without a buffer: it forgets a fast retransmission that it could
     /// not send, and the connection would hang.
-    ///
-    /// `unsent` follows whether the socket's last segment of data left any behind.
     #[inline]
     pub fn transmit(
         &mut self,
         sockets: &mut SocketSet<'static>,
         peer: Mac,
-        unsent: &mut bool,
+        sent: &mut Sent,
     ) -> Result<(), Starved> {
         while self.link.can_send() {
-            let mut device =
-                Device { uncut: &mut self.uncut, ..Device::new(&mut self.link, peer, &[]) };
+            let mut device = Device {
+                uncut: &mut self.uncut,
+                sent: Some(&mut sent.headers),
+                ..Device::new(&mut self.link, peer, &[])
+            };
             self.interface.poll_egress(self.now, &mut device, sockets);
             let Some(more) = device.more else { return Ok(()) };
-            *unsent = more;
+            sent.more = more;
             if !more {
                 return Ok(());
             }

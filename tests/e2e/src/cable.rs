@@ -17,8 +17,8 @@ pub enum Loss {
     None,
     /// Each by itself, with this chance in a thousand.
     PerMille(u16),
-    /// One in each so many, so that no two losses meet.
-    Every(u16),
+    /// About one in a hundred, so far apart that no two losses meet.
+    Singly,
 }
 
 impl Loss {
@@ -26,7 +26,11 @@ impl Loss {
         match self {
             Self::None => String::new(),
             Self::PerMille(chance) => format!("numgen random mod 1000 < {chance} counter drop"),
-            Self::Every(frames) => format!("numgen inc mod {frames} == 0 counter drop"),
+            // Even gaps would fall into step with the load, and always hit the same frame of an IO.
+            Self::Singly => {
+                "numgen inc mod 995 { 0, 95, 191, 288, 386, 485, 585, 686, 788, 891 } counter drop"
+                    .into()
+            }
         }
     }
 }

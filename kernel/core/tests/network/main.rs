@@ -1,109 +1,25 @@
 //! The per-core loop with its TCP stack, against a host on a simulated wire.
 
+mod addresses;
 mod bnxt;
 mod devices;
 #[path = "../../../../drivers/tests/devices/fake/mod.rs"]
 #[expect(unused, reason = "of the drivers' models, only the NIC is used here")]
 mod fake;
+mod host;
+mod loss;
 mod world;
 
 use bnxt::Bnxt;
 use devices::Card;
 use gimbal_base::Span;
-use gimbal_kernel::{Event, drive_port};
-use gimbal_wire::fabrics::{self, ANY_CONTROLLER, Connect, ConnectData, Property};
-use gimbal_wire::tcp::{CommandCapsule, Framing, Initialize, ResponseCapsule, kind};
-use gimbal_wire::{Command, Sgl, io, register, text};
+use gimbal_kernel::Event;
+use gimbal_wire::{Command, io, tcp::kind};
+use host::{answer, ask, connect, exercise, run};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
-use smoltcp::iface::SocketHandle;
 use smoltcp::socket::tcp::State;
 use std::{cell::RefCell, rc::Rc};
 use world::World;
-use zerocopy::{FromBytes, IntoBytes};
-
-const PLAIN: Framing = Framing { digests: 0, alignment: 0 };
-
-fn ask(
-    world: &mut World<impl Card>,
-    queue: SocketHandle,
-    mut command: Command,
-    data: &[u8],
-    len: usize,
-) {
-    command.set_sgl(
-        if data.is_empty() { Sgl::TRANSPORT } else { Sgl::IN_CAPSULE },
-        len.max(data.len()) as u32,
-    );
-    let capsule =
-        CommandCapsule { header: PLAIN.header(kind::COMMAND, 0, data.len() as u32), command };
-    world.send(queue, &[capsule.as_bytes(), data].concat());
-}
-
-fn answer(world: &mut World<impl Card>, queue: SocketHandle, len: usize) -> (u64, Vec<u8>) {
-    let data = if len == 0 { Vec::new() } else { world.receive(queue, 24 + len).split_off(24) };
-    let completion =
-        ResponseCapsule::read_from_bytes(&world.receive(queue, 24)).unwrap().completion;
-    assert!(completion.status().is_ok(), "{}", completion.status());
-    (completion.result, data)
-}
-
-fn run(
-    world: &mut World<impl Card>,
-    queue: SocketHandle,
-    command: Command,
-    data: &[u8],
-    len: usize,
-) -> (u64, Vec<u8>) {
-    ask(world, queue, command, data, len);
-    answer(world, queue, len)
-}
-
-/// The admin and IO queue of a new controller.
-fn connect(world: &mut World<impl Card>, drive: usize) -> [SocketHandle; 2] {
-    let mut cntlid = ANY_CONTROLLER;
-    [0, 1].map(|qid| {
-        let queue = world.dial(drive_port(drive));
-        let mut hello = Initialize::default();
-        hello.header = PLAIN.header(kind::IC_REQ, 0, 0);
-        world.send(queue, hello.as_bytes());
-        assert_eq!(world.receive(queue, 128)[0], kind::IC_RESP);
-        let mut data = ConnectData::default();
-        (data.cntlid, data.subnqn, data.hostnqn) =
-            (cntlid, world.subsystems[drive].to_field(), text::padded(b"nqn.host", 0));
-        cntlid = run(
-            world,
-            queue,
-            Connect { qid, sqsize: 31, ..Connect::default() }.command(),
-            data.as_bytes(),
-            0,
-        )
-        .0 as u16;
-        if qid == 0 {
-            let enable = Property { offset: register::offset::CC, wide: false, value: 0x46_0001 };
-            run(world, queue, enable.command(fabrics::PROPERTY_SET), &[], 0);
-        }
-        queue
-    })
-}
-
-/// Writes 128 KiB to each queue and reads it back several times over, all queues at once.
-fn exercise(world: &mut World<impl Card>, queues: &[SocketHandle], rng: &mut SmallRng) {
-    let data: Vec<Vec<u8>> =
-        queues.iter().map(|_| (0..128 << 10).map(|_| rng.random()).collect()).collect();
-    for (&queue, data) in queues.iter().zip(&data) {
-        for (at, part) in data.chunks(8192).enumerate() {
-            ask(world, queue, Command::blocks(io::WRITE, 1, 16 * at as u64, 16), part, 0);
-        }
-    }
-    for &queue in queues {
-        (0..16).for_each(|_| drop(answer(world, queue, 0)));
-        (0..4)
-            .for_each(|_| ask(world, queue, Command::blocks(io::READ, 1, 0, 256), &[], 128 << 10));
-    }
-    for (&queue, data) in queues.iter().zip(&data) {
-        assert!((0..4).all(|_| answer(world, queue, 128 << 10).1 == *data));
-    }
-}
 
 /// Exercises every drive, hangs up, and expects everything to be given back.
 fn serve_all(world: &mut World<impl Card>) {
@@ -117,21 +33,6 @@ fn serve_all(world: &mut World<impl Card>) {
     world.until(|world| world.spare() == spare);
 }
 
-/// Exercises two drives while frames are lost and damaged.
-fn serve_in_a_storm(world: &mut World<impl Card>, seed: u64) {
-    let mut rng = SmallRng::seed_from_u64(seed);
-    let queues = [0, 1].map(|drive| connect(world, drive)[1]);
-    let mut weather = SmallRng::from_rng(&mut rng);
-    world.weather = Box::new(move |_, frame| {
-        if weather.random_ratio(1, 100) {
-            let at = weather.random_range(14..frame.len());
-            frame[at] ^= 0x10;
-        }
-        !weather.random_ratio(1, 50)
-    });
-    exercise(world, &queues, &mut rng);
-}
-
 fn over_bnxt(model: fake::bnxt::Card, mtu: u16, cores: usize, drives: usize) -> World<Bnxt> {
     World::over(Bnxt { model: Rc::new(model.into()), mtu, drives }, cores, drives)
 }
@@ -141,12 +42,6 @@ fn io_reaches_every_drive_whichever_core_its_frames_arrive_on() {
     for (cores, queues, drives) in [(1, 1, 2), (4, 1, 3), (3, 3, 2), (3, 2, 3)] {
         serve_all(&mut World::new(cores, queues, drives));
     }
-}
-
-#[test]
-fn lost_and_damaged_frames_cost_time_but_no_data() {
-    (0..3).for_each(|seed| serve_in_a_storm(&mut World::new(2, 1, 2), seed));
-    serve_in_a_storm(&mut over_bnxt(Default::default(), 1500, 2, 2), 0);
 }
 
 #[test]
@@ -183,19 +78,6 @@ fn a_lost_link_is_reported_and_io_goes_on_when_it_returns() {
     }
     assert_eq!(answer(&mut world, queue, 128 << 10).1, before);
     exercise(&mut world, &[queue], &mut SmallRng::seed_from_u64(1));
-}
-
-#[test]
-fn a_lost_reply_is_sent_again_within_100_ms() {
-    let mut world = World::new(1, 1, 1);
-    let [_, queue] = connect(&mut world, 0);
-    world.wait(Span::from_millis(100));
-    let mut lost = false;
-    world.weather =
-        Box::new(move |_, frame| frame.len() < 512 || std::mem::replace(&mut lost, true));
-    let start = world.now;
-    run(&mut world, queue, Command::blocks(io::READ, 1, 0, 1), &[], 512);
-    assert!((45..100).contains(&(world.now - start).millis()), "{:?}", world.now - start);
 }
 
 #[test]

@@ -13,11 +13,13 @@ use gimbal_wire::{Nqn, text};
 use smoltcp::iface::{self, Interface, SocketHandle, SocketSet};
 use smoltcp::phy::{self, DeviceCapabilities, Medium};
 use smoltcp::socket::tcp::{Socket, SocketBuffer};
-use smoltcp::wire::{EthernetAddress, IpAddress, IpCidr};
-use std::collections::VecDeque;
+use smoltcp::wire::{EthernetAddress, IpCidr};
+use std::{collections::VecDeque, net::Ipv4Addr};
 
-const CONFIG: &str =
-    "allow_any_host = true\n[network]\naddress = \"192.0.2.1/24\"\n[metrics]\nport = 9100\n";
+pub const TARGET: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+/// The host's addresses: on the target's subnet, and on another.
+pub const HOST: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
+pub const FAR_HOST: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 2);
 const STEP: Span = Span::from_micros(50);
 
 /// The host's end of the wire.
@@ -79,6 +81,8 @@ pub struct World<C: Card = Plain> {
     /// How many passes all cores have made.
     pub passes: u64,
     pub card: C,
+    /// The addresses that the host dials from and to.
+    pub ends: (Ipv4Addr, Ipv4Addr),
     host: Interface,
     sockets: SocketSet<'static>,
     next_port: u16,
@@ -88,10 +92,22 @@ impl World {
     pub fn new(cores: usize, queues: usize, drives: usize) -> Self {
         Self::over(Plain((0..queues).map(|_| Nic::default()).collect()), cores, drives)
     }
+
+    /// Two cores and a drive, with these `[network]` settings and no address yet.
+    pub fn offline(network: &str) -> Self {
+        Self::boot(Plain(vec![Nic::default()]), 2, 1, network)
+    }
 }
 
 impl<C: Card> World<C> {
-    pub fn over(mut card: C, cores: usize, drives: usize) -> Self {
+    pub fn over(card: C, cores: usize, drives: usize) -> Self {
+        let mut world = Self::boot(card, cores, drives, &format!("address = \"{TARGET}/24\""));
+        world.until(|world| !world.platform.events.borrow().is_empty());
+        world
+    }
+
+    fn boot(mut card: C, cores: usize, drives: usize, network: &str) -> Self {
+        let config = format!("allow_any_host = true\n[metrics]\nport = 9100\n[network]\n{network}");
         let attach = |number| {
             let mut controller = IdentifyController::default();
             controller.sn = text::padded(format!("S{number}").as_bytes(), b' ');
@@ -108,7 +124,7 @@ impl<C: Card> World<C> {
         let mut arena = memory::arena(64 << 20);
         let (nic, nic_queues) = card.start(layout, &mut arena);
         let parts = Parts {
-            config: Config::parse(CONFIG.as_bytes()).unwrap(),
+            config: Config::parse(config.as_bytes()).unwrap(),
             layout,
             nic,
             nic_queues,
@@ -123,9 +139,9 @@ impl<C: Card> World<C> {
         let config = iface::Config::new(EthernetAddress([6; 6]).into());
         let mut host = Interface::new(config, &mut wire, smoltcp::time::Instant::ZERO);
         host.update_ip_addrs(|addresses| {
-            addresses.push(IpCidr::new(IpAddress::v4(192, 0, 2, 2), 24)).unwrap()
+            addresses.extend([HOST, FAR_HOST].map(|address| IpCidr::new(address.into(), 24)))
         });
-        let mut world = Self {
+        Self {
             cores: assembled.cores.into_iter().map(|core| (core.start(), Instant::ZERO)).collect(),
             subsystems,
             connections: assembled.connections,
@@ -135,12 +151,11 @@ impl<C: Card> World<C> {
             now: Instant::ZERO,
             passes: 0,
             card,
+            ends: (HOST, TARGET),
             host,
             sockets: SocketSet::new(Vec::new()),
             next_port: 30_000,
-        };
-        world.until(|world| !world.platform.events.borrow().is_empty());
-        world
+        }
     }
 
     pub fn step(&mut self) {
@@ -194,7 +209,7 @@ impl<C: Card> World<C> {
         socket.set_nagle_enabled(false);
         self.next_port += 1;
         socket
-            .connect(self.host.context(), (IpAddress::v4(192, 0, 2, 1), port), self.next_port)
+            .connect(self.host.context(), (self.ends.1, port), (self.ends.0, self.next_port))
             .unwrap();
         self.sockets.add(socket)
     }
