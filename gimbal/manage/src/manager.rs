@@ -16,6 +16,9 @@ use crate::tasks::{Queue, Turn, join};
 use crate::volumes::Reservation;
 use crate::{DriveFacts, Machine, log::Log, refuse};
 
+/// Requests that are worked on at once, besides those that clear a volume.
+const MAX_REQUESTS: usize = 16;
+
 /// Manages one target.
 pub struct Manager<M> {
     pub(crate) machine: M,
@@ -126,6 +129,12 @@ impl<M: Machine> Manager<M> {
         let response = self.answer(request, progress).await;
         progress.set(api::PROGRESS_DONE);
         response.unwrap_or_else(|error| json(&Response::Error(error)))
+    }
+
+    /// Whether another request may start while this many are `running`; if not, it waits with its
+    /// sender. A clear may take minutes, so it does not count.
+    pub fn has_room(&self, running: usize) -> bool {
+        running < MAX_REQUESTS + self.reservations.borrow().len()
     }
 
     /// Adds a line to the log that operators can read. It must hold no secret.

@@ -5,7 +5,7 @@
 
 use alloc::{format, rc::Rc, string::String, vec::Vec};
 use core::cell::{Cell, RefCell};
-use core::cmp::Reverse;
+use core::{cmp::Reverse, iter};
 use gimbal_config::Quoted;
 use gimbal_label::{Layout, MAX_VOLUMES, Space, Store};
 use gimbal_roster::{EXTENT_UNIT, Extent, Volume};
@@ -16,8 +16,13 @@ use crate::state::{Drive, FROZEN, Holding, Label, State};
 use crate::tasks::{Turn, join};
 use crate::{Machine, Manager, names, refuse};
 
-/// How many commands clear one volume at a time. The switch decides their share of the drive.
+/// How many commands clear a drive's volumes at a time, though each volume has at least one. The
+/// switch decides their share of the drive, and the label's writes queue behind them.
 const CLEARING_DEPTH: usize = 8;
+/// After this many commands in a row, a clear looks again at how many others share that depth.
+const CLEARING_ROUND: usize = 64;
+/// The most volumes that are cleared at once.
+const MAX_CLEARS: usize = 256;
 
 /// Space that is being cleared for a volume.
 pub(crate) struct Reservation {
@@ -236,6 +241,9 @@ impl<M: Machine> Manager<M> {
             );
         }
         let mut reservations = self.reservations.borrow_mut();
+        if reservations.len() >= MAX_CLEARS {
+            refuse!(Busy, "{MAX_CLEARS} volumes are being cleared; wait for one of them");
+        }
         let reserved = reservations.iter().filter(|held| held.drive == number);
         let used = layout.extents().chain(reserved.flat_map(|held| held.extents.iter().copied()));
         let Some(extents) = Space::around(used, drive.facts.bytes).allocate(bytes, end) else {
@@ -262,7 +270,7 @@ impl<M: Machine> Manager<M> {
         let (cleared, failure) = (Cell::new(0), Cell::new(None));
         let next = || pieces.borrow_mut().next().filter(|_| failure.get().is_none());
         let work = async |_| {
-            while let Some((offset, len)) = next() {
+            for (offset, len) in iter::from_fn(&next).take(CLEARING_ROUND) {
                 if let Err(status) = self.machine.zero(space.drive, offset, len).await {
                     failure.set(Some(status));
                 }
@@ -272,7 +280,11 @@ impl<M: Machine> Manager<M> {
                 self.machine.pause().await;
             }
         };
-        join((0..CLEARING_DEPTH).map(work)).await;
+        while cleared.get() < space.bytes && failure.get().is_none() {
+            let on_drive = |held: &&Rc<Reservation>| held.drive == space.drive;
+            let clears = self.reservations.borrow().iter().filter(on_drive).count();
+            join((0..(CLEARING_DEPTH / clears).max(1)).map(&work)).await;
+        }
         match failure.get() {
             None => Ok(()),
             Some(status) => {

@@ -4,25 +4,11 @@ use std::cell::Cell;
 
 use gimbal_manage::api::{ErrorKind, Response};
 use gimbal_manage::{Head, MAX_HEAD_BYTES, http_head_len};
-use gimbal_roster::{MAX_NSID, Use};
+use gimbal_roster::Use;
 use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 use serde_json::json;
 
 use crate::rig::*;
-
-fn assert_volumes_are_apart(rig: &Rig) {
-    let roster = rig.roster();
-    let Use::Volumes(volumes) = roster.use_of(0) else { return };
-    let mut extents: Vec<_> = volumes.iter().flat_map(|volume| volume.extents.clone()).collect();
-    extents.sort();
-    let end = extents.iter().fold(2 * MIB, |end, extent| {
-        assert!(extent.start >= end && extent.len > 0 && (extent.start | extent.len) % MIB == 0);
-        extent.end()
-    });
-    assert!(end <= rig.world.images.borrow()[0].bytes);
-    assert!(volumes.iter().all(|volume| (1..=MAX_NSID).contains(&volume.nsid)));
-    assert!(volumes.is_sorted_by(|a, b| a.nsid < b.nsid));
-}
 
 #[test]
 fn labels_with_good_checksums_and_any_contents() {
@@ -42,7 +28,7 @@ fn labels_with_good_checksums_and_any_contents() {
         image.forge(|label| label[at..at + len].fill(value));
         let rig = Rig::boot("", &[image]);
         assert_ne!(*rig.roster().use_of(0), Use::Whole);
-        assert_volumes_are_apart(&rig);
+        rig.assert_volumes_are_apart();
         if *rig.roster().use_of(0) != Use::Withheld {
             usable += 1;
             for request in [weigh("a", 2), create("x", "b", 1), json!("tenant_list")] {
@@ -93,7 +79,7 @@ fn requests_in_any_order_and_with_any_typo() {
         let response = run(rig.manager.handle(&bytes, &Cell::new(0)));
         if let Response::Changed(_) = serde_json::from_slice(&response).unwrap() {
             changes += 1;
-            assert_volumes_are_apart(&rig);
+            rig.assert_volumes_are_apart();
             assert_eq!(Rig::boot("", &rig.images()).roster(), rig.roster());
         }
     }

@@ -11,7 +11,9 @@ use gimbal_base::Instant;
 use gimbal_config::Config;
 use gimbal_manage::api::{Changed, ErrorKind, Response};
 use gimbal_manage::{DriveFacts, Machine, Manager, NoEntropy};
-use gimbal_roster::{Counters, DriveStats, Roster, Tenant, TenantStats, Use, Volume, Who};
+use gimbal_roster::{
+    Counters, DriveStats, MAX_NSID, Roster, Tenant, TenantStats, Use, Volume, Who,
+};
 use gimbal_switch::{Credit, TenantSnapshot};
 use gimbal_wire::{Crc32c, PortableCrc, Status};
 use rand::{Rng, RngCore, SeedableRng, rngs::SmallRng};
@@ -54,11 +56,7 @@ impl Image {
         for copy in COPIES {
             self.edit(copy, |block| {
                 change(block);
-                let len = u32::from_le_bytes(block[20..24].try_into().unwrap()) as usize;
-                let crc = PortableCrc::digest(&block[64..BLOCK.min(64 + len)]);
-                block[32..36].copy_from_slice(&crc);
-                let crc = PortableCrc::digest(&block[..60]);
-                block[60..64].copy_from_slice(&crc);
+                seal(block);
             });
         }
     }
@@ -67,6 +65,15 @@ impl Image {
         let mut blocks = volume.extents.iter().flat_map(|e| (e.start..e.end()).step_by(BLOCK));
         blocks.all(|offset| self.block(offset) == [0; BLOCK])
     }
+}
+
+/// Puts the checksums of a label of one block right.
+pub fn seal(block: &mut [u8; BLOCK]) {
+    let len = u32::from_le_bytes(block[20..24].try_into().unwrap()) as usize;
+    let crc = PortableCrc::digest(&block[64..BLOCK.min(64 + len)]);
+    block[32..36].copy_from_slice(&crc);
+    let crc = PortableCrc::digest(&block[..60]);
+    block[60..64].copy_from_slice(&crc);
 }
 
 #[derive(Clone)]
@@ -90,6 +97,8 @@ pub struct World {
     /// This drive fails its writes.
     pub read_only: Cell<Option<usize>>,
     pub stall_zeroing: Cell<bool>,
+    /// How many commands to zero have been given.
+    pub zeroings: Cell<usize>,
     pub stall_publishing: Cell<bool>,
     pub no_entropy: Cell<bool>,
     /// What hosts write just before a new roster takes effect.
@@ -144,6 +153,7 @@ impl Machine for Simulated {
     }
 
     async fn zero(&self, drive: usize, offset: u64, len: u32) -> Result<(), Status> {
+        self.world.zeroings.update(|count| count + 1);
         while self.world.stall_zeroing.get() {
             self.pause().await;
         }
@@ -217,7 +227,7 @@ pub fn run<T>(future: impl Future<Output = T>) -> T {
 
 thread_local! {
     /// Each boot draws different ids, and each test the same ones on every run.
-    static SEEDS: RefCell<SmallRng> = RefCell::new(SmallRng::seed_from_u64(5));
+    pub static SEEDS: RefCell<SmallRng> = RefCell::new(SmallRng::seed_from_u64(5));
 }
 
 /// A target that has started.
@@ -234,6 +244,18 @@ impl Rig {
 
     pub fn boot_with(
         config: &str,
+        images: &[Image],
+        adjust: impl Fn(&World, &mut DriveFacts),
+    ) -> Self {
+        let config = match config {
+            NO_CONFIGURATION => Config::default(),
+            _ => Config::parse(format!("{config}\n[metrics]\nport = 9100").as_bytes()).unwrap(),
+        };
+        Self::boot_on(&config, images, adjust)
+    }
+
+    pub fn boot_on(
+        config: &Config,
         images: &[Image],
         adjust: impl Fn(&World, &mut DriveFacts),
     ) -> Self {
@@ -261,11 +283,7 @@ impl Rig {
             rng: SmallRng::seed_from_u64(SEEDS.with_borrow_mut(|seeds| seeds.random())).into(),
             zeros: Rc::new([0; BLOCK]),
         };
-        let config = match config {
-            NO_CONFIGURATION => Config::default(),
-            _ => Config::parse(format!("{config}\n[metrics]\nport = 9100").as_bytes()).unwrap(),
-        };
-        let manager = Manager::new(&config, drives, machine);
+        let manager = Manager::new(config, drives, machine);
         let console = run(manager.start());
         assert!(matches!(world.journal.take()[..], [Event::Publish(_)]), "the start wrote");
         Self { manager, world, console }
@@ -325,6 +343,22 @@ impl Rig {
             other => panic!("{other:?}"),
         }
         assert!(before == (self.images(), self.roster()), "a refusal changed something");
+    }
+
+    pub fn assert_volumes_are_apart(&self) {
+        for (&drive, used) in &self.roster().drives {
+            let Use::Volumes(volumes) = used else { continue };
+            let mut extents: Vec<_> = volumes.iter().flat_map(|volume| &volume.extents).collect();
+            extents.sort();
+            let end = extents.iter().fold(2 * MIB, |end, extent| {
+                assert!(extent.start >= end && extent.len > 0);
+                assert!((extent.start | extent.len) % MIB == 0);
+                extent.end()
+            });
+            assert!(end <= self.world.images.borrow()[drive].bytes);
+            assert!(volumes.iter().all(|volume| (1..=MAX_NSID).contains(&volume.nsid)));
+            assert!(volumes.is_sorted_by(|a, b| a.nsid < b.nsid));
+        }
     }
 
     pub fn said(&self, words: &str) -> bool {

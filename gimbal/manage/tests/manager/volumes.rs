@@ -119,6 +119,34 @@ fn a_clear_notices_what_changed_meanwhile() {
 }
 
 #[test]
+fn many_long_clears_leave_room_for_other_requests_and_share_the_drive() {
+    let rig = Rig::ready(&[300, 8]);
+    rig.world.stall_zeroing.set(true);
+    let mut clears = Vec::new();
+    while clears.len() < 256 {
+        assert!(rig.manager.has_room(clears.len()), "beside {} clears", clears.len());
+        let mut clear = Box::pin(rig.send(create(&format!("v{}", clears.len()), "a", 1)));
+        assert_eq!(poll(clear.as_mut(), 9), None);
+        clears.push(clear);
+    }
+    assert!(rig.manager.has_room(256 + 15) && !rig.manager.has_room(256 + 16));
+    assert_eq!(rig.world.zeroings.get(), 8 + 4 + 2 + 2 + 252);
+    rig.refuses(create("more", "a", 1), Busy, "256 volumes are being cleared");
+    rig.change(weigh("b", 2));
+    rig.world.stall_zeroing.set(false);
+    assert!(matches!(run(clears.remove(0)), Response::Changed(_)));
+    rig.change(create("more", "a", 1));
+}
+
+#[test]
+fn a_clear_of_many_rounds_misses_nothing() {
+    let rig = Rig::boot_with("", &Rig::ready(&[8]).images(), |_, facts| facts.max_zero = 4096);
+    rig.change(create("v", "a", 5));
+    assert_eq!(rig.world.zeroings.get(), 5 * 256);
+    assert!(rig.images()[0].is_clear(&rig.volumes(0)[0]));
+}
+
+#[test]
 fn deleted_space_is_not_touched_until_its_hosts_have_let_go() {
     let rig = Rig::ready(&[3]);
     rig.change(create("old", "a", 1));
