@@ -1,41 +1,14 @@
 //! Who gets in: the roster, joining a controller, authentication and management.
 
-use crate::rig::{ENABLE, Rig, nqn, pattern, roster, tenant};
-use gimbal_auth::{Initiator, Keys, Random, Secret, State, command};
+use crate::rig::{ENABLE, Rig, keys, nqn, pattern, roster, tenant};
+use gimbal_auth::{Random, command};
 use gimbal_roster::{Admin, Roster, Tenant, Use};
 use gimbal_wire::fabrics::{ANY_CONTROLLER, DiscoveryEntry, DiscoveryHeader};
 use gimbal_wire::{Command, Nqn, Status, log, text, vendor};
 use zerocopy::FromBytes;
 
-fn keys(seed: u8) -> Keys {
-    Keys { host: Secret::generate([seed; 32]), controller: None }
-}
-
 fn granted(name: &str) -> Tenant {
     Tenant { drives: vec!["S1".into()], ..tenant(name) }
-}
-
-/// Whether the exchange ends well.
-fn authenticate(
-    rig: &mut Rig,
-    peer: usize,
-    host: &str,
-    subsystem: Nqn,
-    keys: Keys,
-) -> Result<bool, Status> {
-    let mut random = Random::new(&[&pattern(9, 32)]).unwrap();
-    let (mut initiator, first) = Initiator::start(keys, nqn(host), subsystem, &mut random);
-    let mut next = Some(first);
-    while let Some(message) = next.take() {
-        rig.run(peer, command::new(command::SEND, message.len() as u32), &message, 0)?;
-        if initiator.state() == State::InProgress {
-            next = initiator.receive(
-                &rig.fetch(peer, command::new(command::RECEIVE, 4096), 4096)?,
-                &mut random,
-            );
-        }
-    }
-    Ok(initiator.state() == State::Authenticated)
 }
 
 #[test]
@@ -94,17 +67,17 @@ fn every_queue_of_a_tenant_with_a_secret_is_locked_until_it_is_proved() {
         Rig::new(roster(Use::Whole, true, [Tenant { keys: Some(keys(1)), ..tenant("a") }]));
     let subsystem = rig.subsystem.clone();
     let (impostor, _) = rig.join("a", 0, ANY_CONTROLLER).unwrap();
-    assert_eq!(authenticate(&mut rig, impostor, "a", subsystem.clone(), keys(2)), Ok(false));
+    assert_eq!(rig.authenticate(impostor, "a", subsystem.clone(), keys(2)), Ok(false));
     assert_eq!(rig.configure(impostor, ENABLE), Err(Status::AUTHENTICATION_REQUIRED));
 
     let (admin, result) = rig.join("a", 0, ANY_CONTROLLER).unwrap();
     assert_ne!(result & command::CONNECT_ATR, 0);
     assert_eq!(rig.configure(admin, ENABLE), Err(Status::AUTHENTICATION_REQUIRED));
-    assert_eq!(authenticate(&mut rig, admin, "a", subsystem.clone(), keys(1)), Ok(true));
+    assert_eq!(rig.authenticate(admin, "a", subsystem.clone(), keys(1)), Ok(true));
     rig.configure(admin, ENABLE).unwrap();
     let (io, _) = rig.join("a", 1, result as u16).unwrap();
     assert_eq!(rig.read(io, 1, 0, 512), Err(Status::AUTHENTICATION_REQUIRED));
-    assert_eq!(authenticate(&mut rig, io, "a", subsystem, keys(1)), Ok(true));
+    assert_eq!(rig.authenticate(io, "a", subsystem, keys(1)), Ok(true));
     rig.wait(70);
     assert!(rig.read(io, 1, 0, 512).is_ok() && !rig.is_open(impostor));
 
@@ -121,7 +94,7 @@ fn without_entropy_nobody_authenticates() {
     );
     let ((admin, _), subsystem) =
         (rig.join("a", 0, ANY_CONTROLLER).unwrap(), rig.subsystem.clone());
-    assert_eq!(authenticate(&mut rig, admin, "a", subsystem, keys(1)), Err(Status::ACCESS_DENIED));
+    assert_eq!(rig.authenticate(admin, "a", subsystem, keys(1)), Err(Status::ACCESS_DENIED));
 }
 
 #[test]
@@ -134,13 +107,13 @@ fn management_needs_an_admin_host_and_its_secret() {
     for (host, seed, proved) in [("other", 1, Err(Status::ACCESS_DENIED)), ("ops", 2, Ok(false))] {
         let admin = rig.discovery(host);
         assert_eq!(rig.run(admin, ask, b"{}", 0), Err(Status::AUTHENTICATION_REQUIRED));
-        assert_eq!(authenticate(&mut rig, admin, host, Nqn::discovery(), keys(seed)), proved);
+        assert_eq!(rig.authenticate(admin, host, Nqn::discovery(), keys(seed)), proved);
         assert_eq!(rig.run(admin, ask, b"{}", 0), Err(Status::AUTHENTICATION_REQUIRED));
     }
     assert!(rig.target.next_request().is_none());
 
     let admin = rig.discovery("ops");
-    assert_eq!(authenticate(&mut rig, admin, "ops", Nqn::discovery(), keys(1)), Ok(true));
+    assert_eq!(rig.authenticate(admin, "ops", Nqn::discovery(), keys(1)), Ok(true));
     rig.run(admin, ask, b"ping", 0).unwrap();
     let (ticket, request) = rig.target.next_request().unwrap();
     assert_eq!(request, b"ping");

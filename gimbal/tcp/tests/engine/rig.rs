@@ -1,8 +1,8 @@
 //! A target, a drive that finishes commands when told to, and hosts that send what a test says.
 
-use gimbal_auth::Random;
+use gimbal_auth::{Group, Initiator, Keys, Preference, Random, Secret, State, command as auth};
 use gimbal_base::{Instant, Span};
-use gimbal_roster::{Roster, Tenant, Use};
+use gimbal_roster::{Extent, Roster, Tenant, Use, Volume};
 use gimbal_switch::{Scheduler, Settings};
 use gimbal_target::{
     Buffers, Directory, Drive, Ending, Export, LARGE_BUFFER, Listing, QueueId, RequestId,
@@ -18,7 +18,7 @@ use gimbal_wire::{
     Command, Completion, Crc32c, DsmRange, Nqn, PortableCrc, QueueKind, Sgl, Status, io, register,
     text,
 };
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, ops::Range, sync::Arc};
 use uuid::Uuid;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -26,7 +26,9 @@ pub const DRIVE_BYTES: usize = 8 << 20;
 pub const SMALL_BUFFERS: usize = 16;
 pub const LARGE_BUFFERS: usize = 8;
 pub const SMART_BYTE: u8 = 0x5a;
-const QUEUES: usize = 32;
+pub const QUEUES: usize = 32;
+/// What buffers hold at first, as if it were another tenant's data.
+pub const STALE_BYTE: u8 = 0xee;
 
 pub fn nqn(name: &str) -> Nqn {
     format!("nqn.2027-01.test:{name}").parse().unwrap()
@@ -43,6 +45,22 @@ pub fn tenant(name: &str) -> Tenant {
         keys: None,
         drives: Vec::new(),
     }
+}
+
+pub fn keys(seed: u8) -> Keys {
+    Keys { host: Secret::generate([seed; 32]), controller: None }
+}
+
+pub const MIB: usize = 1 << 20;
+
+/// A volume of these mebibytes of the drive.
+pub fn volume(nsid: u32, owner: &str, places: &[usize]) -> Volume {
+    let extents = places
+        .iter()
+        .map(|place| Extent { start: (place * MIB) as u64, len: MIB as u64 })
+        .collect();
+    let (id, bytes) = (Uuid::from_u128(nsid.into()), (places.len() * MIB) as u64);
+    Volume { id, name: format!("v{nsid}"), nsid, tenant: tenant(owner).id, bytes, extents }
 }
 
 pub fn roster(
@@ -82,7 +100,7 @@ pub fn deallocate(nsid: u32, ranges: &[(u64, u32)]) -> (Command, Vec<u8>) {
 
 /// One host's end of a connection.
 pub struct Peer {
-    engine: Connection<PortableCrc>,
+    pub engine: Connection<PortableCrc>,
     pub framing: Framing,
     /// Bytes that the target has not taken, and bytes that the host has not parsed.
     pub sent: VecDeque<u8>,
@@ -108,6 +126,8 @@ pub struct Rig {
     pub media: Vec<u8>,
     /// Every command that has reached the drive.
     pub seen: Vec<Command>,
+    /// The bytes of the drive that they have read or changed.
+    pub touched: Vec<Range<usize>>,
     /// While it is set, the drive finishes nothing.
     pub paused: bool,
     /// How the drive ends each command.
@@ -130,6 +150,17 @@ impl Rig {
 
     /// Without `exports`, it is the discovery port.
     pub fn with(roster: Roster, exports: bool, random: Option<Random>) -> Self {
+        Self::on(vec![0; DRIVE_BYTES], Group::default(), roster, exports, random)
+    }
+
+    /// With these contents of the drive, and this group preferred in authentication.
+    pub fn on(
+        media: Vec<u8>,
+        group: Group,
+        roster: Roster,
+        exports: bool,
+        random: Option<Random>,
+    ) -> Self {
         let mut controller = IdentifyController::default();
         controller.sn = text::padded(b"S1", b' ');
         (controller.vwc, controller.oncs) = (1, u16::MAX);
@@ -146,10 +177,9 @@ impl Rig {
             route: gimbal_tcp::route(4420),
         };
         let switch = Settings { scheduler: Scheduler::Off, ..Settings::default() };
-        let directory =
-            Directory { listings: vec![listing], switch, credits: true, ..Directory::default() };
-        // Filled, as if with another tenant's data.
-        let pool = |count, len: u32| vec![vec![0xee; len as usize]; count];
+        let auth = Preference { group, ..Preference::default() };
+        let directory = Directory { listings: vec![listing], switch, credits: true, auth };
+        let pool = |count, len: u32| vec![vec![STALE_BYTE; len as usize]; count];
         let buffers = Buffers {
             private: pool(QUEUES + 1, SMALL_BUFFER),
             small: pool(SMALL_BUFFERS, SMALL_BUFFER),
@@ -163,8 +193,9 @@ impl Rig {
             target,
             subsystem,
             peers: Vec::new(),
-            media: vec![0; DRIVE_BYTES],
+            media,
             seen: Vec::new(),
+            touched: Vec::new(),
             paused: false,
             verdict: Status::SUCCESS,
             piece: usize::MAX,
@@ -223,18 +254,21 @@ impl Rig {
     }
 
     fn execute(&mut self, queue: QueueKind, command: &Command, data: &mut [u8]) {
-        let bytes =
-            |lba: u64, blocks: u32| lba as usize * 512..(lba as usize + blocks as usize) * 512;
-        let range = bytes(command.lba(), command.block_count());
+        let mut touch = |lba: u64, blocks: u32| {
+            let bytes = lba as usize * 512..(lba as usize + blocks as usize) * 512;
+            self.touched.push(bytes.clone());
+            bytes
+        };
+        let (lba, blocks) = (command.lba(), command.block_count());
         match (queue, command.opcode) {
             (QueueKind::Admin, _) => data.fill(SMART_BYTE),
-            (_, io::READ) => data.copy_from_slice(&self.media[range]),
-            (_, io::WRITE) => self.media[range].copy_from_slice(data),
-            (_, io::WRITE_ZEROES) => self.media[range].fill(0),
+            (_, io::READ) => data.copy_from_slice(&self.media[touch(lba, blocks)]),
+            (_, io::WRITE) => self.media[touch(lba, blocks)].copy_from_slice(data),
+            (_, io::WRITE_ZEROES) => self.media[touch(lba, blocks)].fill(0),
             (_, io::DSM) => {
                 for range in data.chunks(16).map(|entry| DsmRange::read_from_bytes(entry).unwrap())
                 {
-                    self.media[bytes(range.lba, range.blocks)].fill(0);
+                    self.media[touch(range.lba, range.blocks)].fill(0);
                 }
             }
             (_, opcode) => assert_eq!(opcode, io::FLUSH),
@@ -347,12 +381,13 @@ impl Rig {
         self.frame(peer, kind::H2C_DATA, &header.as_bytes()[8..], data)
     }
 
-    /// The header and data of the next PDU from the target, with their digests checked.
+    /// The header and data of the next whole PDU from the target, with their digests checked.
     pub fn pdu(&mut self, peer: usize) -> Option<(Vec<u8>, Vec<u8>)> {
         let Peer { framing, received, .. } = &mut self.peers[peer];
         let header = Header::read_from_prefix(received).ok()?.0;
         let extent = framing.check(header).unwrap();
-        let pdu: Vec<u8> = received.drain(..header.plen as usize).collect();
+        let len = received.get(..header.plen as usize)?.len();
+        let pdu: Vec<u8> = received.drain(..len).collect();
         let (head, rest) = pdu.split_at(header.hlen.into());
         assert!(!extent.header_digest || rest[..4] == PortableCrc::digest(head));
         let (data, digest) = pdu[usize::from(extent.header_len + extent.padding)..]
@@ -463,6 +498,27 @@ impl Rig {
     pub fn csts(&mut self, admin: usize) -> u64 {
         let property = Property { offset: register::offset::CSTS, ..Property::default() };
         self.simple(admin, property.command(fabrics::PROPERTY_GET)).unwrap()
+    }
+
+    /// Whether the exchange ends well.
+    pub fn authenticate(
+        &mut self,
+        peer: usize,
+        host: &str,
+        subsystem: Nqn,
+        keys: Keys,
+    ) -> Result<bool, Status> {
+        let mut random = Random::new(&[&pattern(9, 32)]).unwrap();
+        let (mut initiator, first) = Initiator::start(keys, nqn(host), subsystem, &mut random);
+        let mut next = Some(first);
+        while let Some(message) = next.take() {
+            self.run(peer, auth::new(auth::SEND, message.len() as u32), &message, 0)?;
+            if initiator.state() == State::InProgress {
+                let answer = self.fetch(peer, auth::new(auth::RECEIVE, 4096), 4096)?;
+                next = initiator.receive(&answer, &mut random);
+            }
+        }
+        Ok(initiator.state() == State::Authenticated)
     }
 
     /// An enabled discovery controller.

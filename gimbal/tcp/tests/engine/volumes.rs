@@ -1,23 +1,10 @@
 //! Volumes: each tenant reaches its own blocks and no others, while the roster changes.
 
-use crate::rig::{Rig, deallocate, pattern, read, roster, tenant, write};
-use gimbal_roster::{Extent, Roster, Use, Volume};
+use crate::rig::{MIB, Rig, deallocate, pattern, read, roster, tenant, volume, write};
+use gimbal_roster::{Roster, Use, Volume};
 use gimbal_wire::fabrics::ANY_CONTROLLER;
 use gimbal_wire::{Command, Status, admin, feature, identify::cns, io, log, text};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
-use uuid::Uuid;
-
-const MIB: usize = 1 << 20;
-
-/// A volume of these mebibytes of the drive.
-fn volume(nsid: u32, owner: &str, places: &[usize]) -> Volume {
-    let extents = places
-        .iter()
-        .map(|place| Extent { start: (place * MIB) as u64, len: MIB as u64 })
-        .collect();
-    let (id, bytes) = (Uuid::from_u128(nsid.into()), (places.len() * MIB) as u64);
-    Volume { id, name: format!("v{nsid}"), nsid, tenant: tenant(owner).id, bytes, extents }
-}
 
 fn labelled(volumes: impl Into<Vec<Volume>>) -> Roster {
     roster(Use::Volumes(volumes.into()), true, [tenant("a"), tenant("b")])

@@ -1,0 +1,41 @@
+//! Keeps the harnesses working without a fuzzer: each runs its seeds, and blind mutations of them.
+
+use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
+
+const MUTANTS: u64 = 150;
+
+#[test]
+fn every_harness_takes_its_seeds_and_their_mutants() {
+    for harness in gimbal_fuzz::ALL {
+        let (seeds, words) = ((harness.seeds)(), harness.words().collect::<Vec<_>>());
+        for (number, seed) in seeds.iter().enumerate() {
+            println!("{}: seed {number}", harness.name);
+            (harness.run)(seed);
+        }
+        for number in 0..MUTANTS {
+            println!("{}: mutant {number}", harness.name);
+            let mut rng = SmallRng::seed_from_u64(number);
+            let mut input = seeds.choose(&mut rng).unwrap().clone();
+            for _ in 0..rng.random_range(1..4) {
+                let at = rng.random_range(0..input.len());
+                match rng.random_range(0..4) {
+                    0 => drop(input.splice(at..at, words.choose(&mut rng).unwrap().to_vec())),
+                    1 => input.extend(seeds.choose(&mut rng).unwrap()),
+                    _ => input[at] = rng.random(),
+                }
+            }
+            (harness.run)(&input);
+        }
+    }
+}
+
+#[test]
+fn every_harness_has_its_target() {
+    let manifest = include_str!("../../../fuzz/Cargo.toml");
+    for harness in gimbal_fuzz::ALL {
+        let file = format!("targets/{}.rs", harness.name);
+        let path = format!("{}/../../fuzz/{file}", env!("CARGO_MANIFEST_DIR"));
+        let call = format!("gimbal_fuzz::{}::run(input)", harness.name);
+        assert!(manifest.contains(&file) && std::fs::read_to_string(path).unwrap().contains(&call));
+    }
+}
