@@ -6,15 +6,17 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
+use gimbal_cli::text::{or_dash, say, table};
+use gimbal_cli::{Refusal, secret};
 use gimbal_initiator::Options;
 use gimbal_load::{Figures, Latency, Plan, Report, TenantReport};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-use crate::output::{Exit, Output, Refusal, or_dash, say, table};
+use crate::Global;
+use crate::output::{Exit, Output};
 use crate::progress::Display;
 use crate::workload::{Settings, Tenant};
-use crate::{Global, secret, target};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,10 +33,10 @@ pub struct Bench {
     #[arg(long = "tenant", value_name = "KEY=VALUE,...")]
     tenants: Vec<Tenant>,
     /// How long to measure
-    #[arg(long, default_value = "10s", value_parser = crate::time)]
+    #[arg(long, default_value = "10s", value_parser = gimbal_cli::time)]
     time: Duration,
     /// How long to run before measuring
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = crate::time)]
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = gimbal_cli::time)]
     warm_up: Duration,
     /// Also hold this many connections open that carry no IO
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -75,7 +77,7 @@ impl Bench {
     fn plan(&self, global: &Global) -> Result<Plan> {
         let mut tenants = self.tenants.clone();
         if tenants.is_empty() {
-            let (name, hostnqn) = (Some("bench".into()), Some(global.host()?));
+            let (name, hostnqn) = (Some("bench".into()), Some(global.host.name()?));
             tenants.push(Tenant { name, hostnqn, ..Tenant::default() });
         }
         let mut named: Vec<(String, Settings, _)> = Vec::new();
@@ -91,12 +93,12 @@ impl Bench {
                 let refusal = gimbal_load::Error::WouldWrite(name);
                 bail!(Refusal::Usage(format!("{refusal}; pass --allow-writes if you mean that")));
             }
-            let host = hostnqn.or(global.hostnqn.clone());
-            let host = host.map_or_else(|| target::made_up_host(&name), Ok)?;
+            let host = hostnqn.or(global.host.hostnqn.clone());
+            let host = host.map_or_else(|| gimbal_cli::made_up_host(&name), Ok)?;
             let keys = match (secret_file, secret_env) {
                 (Some(path), _) => Some(secret::from_file(&path)?),
                 (None, Some(variable)) => Some(secret::from_variable(&variable)?),
-                (None, None) => global.keys()?,
+                (None, None) => global.host.keys()?,
             };
             named.push((name, settings, Options { keys, ..global.options(host) }));
         }

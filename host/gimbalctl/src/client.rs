@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use gimbal_cli::Refusal;
 use gimbal_initiator::{Controller, Error, Options};
 use gimbal_manage::api::{ASK, FETCH, MAX_BYTES, PENDING, Request, Response};
 use gimbal_wire::{Command, Nqn, Status};
 
 use crate::Global;
-use crate::output::Refusal;
 
 /// Far more than the largest listing, so that a target cannot fill this machine's memory.
 const MAX_RESPONSE_BYTES: u32 = 64 << 20;
@@ -110,8 +110,8 @@ impl Global {
     pub fn client(&self) -> Result<Client> {
         let missing = "management needs the admin secret; put it in the variable GIMBAL_SECRET, \
                        or name a file with --secret-file";
-        let keys = self.keys()?.ok_or_else(|| Refusal::Denied(missing.into()))?;
-        let options = Options { keys: Some(keys), ..self.options(self.host()?) };
+        let keys = self.host.keys()?.ok_or_else(|| Refusal::Denied(missing.into()))?;
+        let options = Options { keys: Some(keys), ..self.options(self.host.name()?) };
         Client::connect(self.target.resolve()?, &options)
     }
 }

@@ -22,11 +22,10 @@ use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
-use gimbal_wire::Nqn;
+use gimbal_cli::{Endpoint, Host, timeout};
 use serde_json::json;
 
 pub use client::Client;
-use output::Refusal;
 pub use output::{Exit, Output};
 
 /// Manages a Gimbal target. `discover` and `bench` also work with any other NVMe/TCP target.
@@ -44,13 +43,9 @@ pub struct Cli {
 struct Global {
     /// The target's discovery service
     #[arg(long, global = true, value_name = "HOST[:PORT]", default_value = "127.0.0.1:8009")]
-    target: target::Endpoint,
-    /// This host's name [default: that in /etc/nvme/hostnqn, or nqn.2027-01.gimbal:gimbalctl]
-    #[arg(long, global = true, value_name = "NQN")]
-    hostnqn: Option<Nqn>,
-    /// Read this host's secret from a file [default: the variable GIMBAL_SECRET]
-    #[arg(long, global = true, value_name = "FILE")]
-    secret_file: Option<PathBuf>,
+    target: Endpoint,
+    #[command(flatten)]
+    host: Host,
     /// Print one JSON object, or one a line for `top` and `logs --follow`
     #[arg(long, global = true)]
     json: bool,
@@ -96,20 +91,6 @@ enum ConfigCommand {
     },
 }
 
-/// Seconds, or a time with its unit.
-fn time(text: &str) -> anyhow::Result<Duration> {
-    match text.parse() {
-        Ok(seconds) => Ok(Duration::try_from_secs_f64(seconds)?),
-        Err(_) => Ok(humantime::parse_duration(text)?),
-    }
-}
-
-fn timeout(text: &str) -> anyhow::Result<Duration> {
-    let timeout = time(text)?;
-    anyhow::ensure!(!timeout.is_zero(), "it must be above zero");
-    Ok(timeout)
-}
-
 fn completions(shell: Shell) -> anyhow::Result<Output> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "gimbalctl", &mut script);
@@ -136,20 +117,9 @@ impl Cli {
 
     /// The whole program: reads the process's arguments, runs the command and prints its result.
     pub fn main() -> Exit {
-        let problem = match Self::try_parse() {
-            _ if env::args_os().any(|arg| secret::is_in(&arg.to_string_lossy())) => {
-                "a secret is never an argument, where other users can see it; put it in the \
-                 variable GIMBAL_SECRET, or name a file with --secret-file"
-                    .into()
-            }
-            Ok(cli) => return cli.run().print(cli.global.json),
-            Err(help) if !help.use_stderr() => help.exit(),
-            Err(error) => match error.to_string().trim_end().strip_prefix("error: ") {
-                Some(problem) => problem.into(),
-                None => format!("a command is missing\n\n{}", error.to_string().trim_end()),
-            },
-        };
-        let json = env::args_os().any(|arg| arg == "--json");
-        Output::failure(Refusal::Usage(problem).into()).print(json)
+        match gimbal_cli::arguments::<Self>() {
+            Ok(cli) => cli.run().print(cli.global.json),
+            Err(error) => Output::failure(error).print(env::args_os().any(|arg| arg == "--json")),
+        }
     }
 }

@@ -3,9 +3,8 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
+use gimbal_cli::text::{or_dash, table};
 use gimbal_load::{Plan, Progress, TenantProgress};
-
-use crate::output::{or_dash, table};
 
 const PERIOD: Duration = Duration::from_millis(500);
 // Erasing counts lines, so the view must neither scroll nor wrap on a small terminal.

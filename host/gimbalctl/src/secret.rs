@@ -1,25 +1,10 @@
-//! Reading and making secrets. They are never arguments, which every user of a machine can see.
-
-use std::env;
-use std::fmt::Display;
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+//! Making secrets.
 
 use anyhow::Result;
-use gimbal_initiator::{Keys, Secret};
+use gimbal_initiator::Secret;
 use serde_json::json;
 
-use crate::Global;
-use crate::output::{Output, Refusal};
-
-const VARIABLE: &str = "GIMBAL_SECRET";
-const MAX_FILE_BYTES: u64 = 4096;
-
-/// Whether an argument holds a secret, and so must not be repeated in any message.
-pub fn is_in(argument: &str) -> bool {
-    argument.contains("DHHC-1:")
-}
+use crate::output::Output;
 
 /// The `secret` command.
 pub fn generate() -> Result<Output> {
@@ -27,43 +12,4 @@ pub fn generate() -> Result<Output> {
     getrandom::fill(&mut random)?;
     let secret = Secret::generate(random).expose();
     Ok(Output::success(format!("{secret}\n"), json!({ "secret": secret })))
-}
-
-pub fn from_file(path: &Path) -> Result<Keys> {
-    let mut text = String::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES).read_to_string(&mut text))
-        .map_err(|cause| unusable(path.display(), cause))?;
-    parse(&text, path.display())
-}
-
-pub fn from_variable(name: &str) -> Result<Keys> {
-    let text = env::var_os(name).ok_or_else(|| unusable(name, "the variable is not set"))?;
-    parse(&text.to_string_lossy(), name)
-}
-
-/// The host's secret and, for mutual authentication, the target's after it.
-fn parse(text: &str, source: impl Display) -> Result<Keys> {
-    // Some editors start a file with a byte order mark.
-    let words = text.trim_start_matches('\u{feff}').split_whitespace();
-    let secrets: Result<Vec<Secret>, _> = words.map(str::parse).collect();
-    match &secrets.map_err(|cause| unusable(&source, cause))?[..] {
-        [host] => Ok(Keys { host: host.clone(), controller: None }),
-        [host, target] => Ok(Keys { host: host.clone(), controller: Some(target.clone()) }),
-        _ => Err(unusable(source, "expected one secret, or the host's and then the target's")),
-    }
-}
-
-fn unusable(source: impl Display, cause: impl Display) -> anyhow::Error {
-    Refusal::Denied(format!("{source}: {cause}")).into()
-}
-
-impl Global {
-    pub fn keys(&self) -> Result<Option<Keys>> {
-        let is_set = env::var_os(VARIABLE).is_some_and(|text| !text.is_empty());
-        match &self.secret_file {
-            Some(path) => from_file(path).map(Some),
-            None => is_set.then(|| from_variable(VARIABLE)).transpose(),
-        }
-    }
 }

@@ -6,12 +6,12 @@ use std::str::FromStr;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Args, CommandFactory, Parser, ValueEnum, value_parser};
+use gimbal_cli::Refusal;
 use gimbal_config::units;
 use gimbal_initiator::{LatencyHint, Options};
 use gimbal_load::{Pattern, Workload};
 use gimbal_wire::Nqn;
 
-use crate::output::Refusal;
 use crate::target::{self, Drive};
 
 /// What a tenant does. Anything left out falls to the flags, and then to the default.
@@ -216,7 +216,7 @@ impl Settings {
         }
         let offered = target::discover(target, options)?;
         if offered.is_empty() {
-            bail!(Refusal::Unreachable(target::offers_nothing(&options.host)));
+            bail!(Refusal::Unreachable(gimbal_cli::offers_nothing(&options.host)));
         }
         let mut matching = offered.iter().filter(|s| self.drive.as_ref().is_none_or(|d| d.is(s)));
         let may_guess = self.drive.is_none() && !self.writes();

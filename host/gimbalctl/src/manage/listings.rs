@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use gimbal_cli::text::{or_dash, size, table};
 use gimbal_manage::api::{Drive, Status, Tenant, Volume};
 
-use crate::output::{or_dash, size, table, word};
+use crate::output::word;
 
 pub fn status(status: &Status) -> String {
     let Status { version, scheduler, tenants, .. } = status;

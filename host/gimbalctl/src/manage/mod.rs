@@ -10,10 +10,11 @@ use gimbal_manage::api::{Changed, Request, Response};
 use serde_json::{Value, json};
 
 pub use arguments::Command;
+use gimbal_cli::text::say;
 
 use crate::Global;
 use crate::client::NOT_UNDERSTOOD;
-use crate::output::{Output, say};
+use crate::output::Output;
 
 impl Command {
     pub fn run(&self, global: &Global) -> Result<Output> {

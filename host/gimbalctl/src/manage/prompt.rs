@@ -4,9 +4,8 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use gimbal_cli::text::printable;
 use gimbal_manage::api::{Error, ErrorKind, PROGRESS_DONE};
-
-use crate::output::printable;
 
 /// Work that ends sooner shows no progress, which would only flicker.
 const DELAY: Duration = Duration::from_millis(300);

@@ -18,7 +18,7 @@ use sample::Sample;
 #[derive(Args)]
 pub struct Top {
     /// The time that each sample covers
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = crate::timeout)]
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = gimbal_cli::timeout)]
     interval: Duration,
     /// Print this many samples, and end [default: until stopped]
     #[arg(long, short = 'n', value_name = "N", value_parser = value_parser!(u32).range(1..))]

@@ -1,9 +1,10 @@
 //! Rates and percentiles between two readings of the target's counters.
 
+use gimbal_cli::text::{or_dash, table};
 use gimbal_manage::api::{Congestion, Counters, DriveStats, Stats, Tally, TenantStats};
 use serde::Serialize;
 
-use crate::output::{or_dash, table, word};
+use crate::output::word;
 
 const HEADER: [&str; 9] =
     ["TENANT", "IOPS", "R MB/s", "W MB/s", "P50", "P99", "QUEUED", "DRIVE", "CREDIT"];

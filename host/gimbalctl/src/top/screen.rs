@@ -16,7 +16,7 @@ use crossterm::{execute, queue};
 use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM};
 
 use super::Sampler;
-use crate::output::printable;
+use gimbal_cli::text::printable;
 
 /// The longest that a sample or a signal waits to be noticed.
 const TICK: Duration = Duration::from_millis(50);
