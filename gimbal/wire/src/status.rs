@@ -7,6 +7,7 @@ use core::fmt;
 pub struct Status(u16);
 
 const DO_NOT_RETRY: u16 = 1 << 14;
+const PATH_RELATED: u16 = 3 << 8;
 
 macro_rules! statuses {
     ($($name:ident = $bits:expr, $text:literal;)*) => {
@@ -83,9 +84,12 @@ impl Status {
     }
 
     /// The status without the bits that point at the controller's own retry delays and error log.
+    /// An error of the drive's own path, such as its ANA state, becomes an internal error: a host
+    /// would take it for ours, and wait for another path.
     #[inline]
     pub const fn forwarded(self) -> Self {
-        Self(self.0 & (0x7ff | DO_NOT_RETRY))
+        let code = if self.0 & 0x700 == PATH_RELATED { Self::INTERNAL.0 } else { self.code() };
+        Self(code | self.0 & DO_NOT_RETRY)
     }
 }
 
