@@ -5,7 +5,9 @@
 //! written there, sees no stale buffer, and cannot label a whole drive. No buffer is lost.
 
 use crate::engine::{self, ENABLE, MIB, QUEUES, Rig, SHUT_DOWN, STALE_BYTE};
-use crate::engine::{deallocate, keys, nqn, pattern, read, roster, tenant, volume, write};
+use crate::engine::{
+    connect_data, deallocate, keys, nqn, pattern, read, roster, tenant, volume, write,
+};
 use crate::script::{Step, join, steps};
 use gimbal_auth::{Initiator, Random, command as auth};
 use gimbal_roster::label_guard::{MAGIC, OFFSETS};
@@ -76,7 +78,7 @@ pub fn run(input: &[u8]) {
     steps.for_each(|step| hosts.step(step));
 
     hosts.rig.paused = false;
-    hosts.rig.peers.iter_mut().for_each(|peer| peer.reading = true);
+    hosts.rig.peers.iter_mut().for_each(|peer| peer.window = usize::MAX);
     hosts.listen();
     while !hosts.asked.is_empty() {
         hosts.send_data(0);
@@ -115,7 +117,7 @@ impl Hosts {
             FAIL_DRIVE => {
                 self.rig.verdict = [Status::SUCCESS, Status::WRITE_FAULT][usize::from(argument % 2)]
             }
-            STOP_READING => self.rig.peers[peer].reading ^= true,
+            STOP_READING => engine::toggle_reading(&mut self.rig, peer, step.byte()),
             WAIT => self.rig.wait((argument % 64).into()),
             HANG_UP => self.rig.hang_up(peer),
             DIAL if self.rig.peers.len() < QUEUES => drop(self.rig.greet(Framing::default())),
@@ -246,11 +248,8 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let get = |offset| property(admin, fabrics::PROPERTY_GET, offset, 0);
     let subsystem = Rig::open().subsystem;
     let connect = |peer, qid, cntlid, host| {
-        let mut names = ConnectData::default();
-        (names.cntlid, names.subnqn, names.hostnqn) =
-            (cntlid, subsystem.to_field(), nqn(host).to_field());
         let command = Connect { qid, sqsize: 31, kato_ms: 5000, format: 0 }.command();
-        send(peer, command, &names.as_bytes()[..600])
+        send(peer, command, &connect_data(&subsystem, host, cntlid).as_bytes()[..600])
     };
     let page = |peer, page, len| ask(peer, Command::get_log(page, 0, 0, len));
     let event = |peer| ask(peer, Command::new(admin::ASYNC_EVENT, 0));

@@ -20,6 +20,12 @@ pub fn start(roster: Roster, exports: bool) -> Rig {
     Rig::on(media, Group::Null, roster, exports, Random::new(&[&pattern(1, 32)]))
 }
 
+/// A host that reads stops after a few more bytes, and one that has stopped goes on.
+pub fn toggle_reading(rig: &mut Rig, peer: usize, bytes: u8) {
+    let window = &mut rig.peers[peer].window;
+    *window = if *window > u8::MAX.into() { bytes.into() } else { usize::MAX };
+}
+
 /// Every host leaves, and must leave nothing behind.
 pub fn finish(mut rig: Rig) {
     let peers = 0..rig.peers.len();

@@ -3,10 +3,10 @@
 //! The target sends only well-formed PDUs and says why it ends a connection. Data with a bad digest
 //! never reaches the drive, another host is still served, and no buffer is lost.
 
-use crate::engine::{self, Rig, deallocate, nqn, pattern, read, roster, write};
+use crate::engine::{self, Rig, connect_data, deallocate, pattern, read, roster, write};
 use crate::script::{Step, contains, join, steps};
 use gimbal_roster::Use;
-use gimbal_wire::fabrics::{ANY_CONTROLLER, Connect, ConnectData};
+use gimbal_wire::fabrics::{ANY_CONTROLLER, Connect};
 use gimbal_wire::identify::cns;
 use gimbal_wire::tcp::{Framing, Header, Initialize, Terminate, Transfer, flag, kind};
 use gimbal_wire::{Command, Crc32c, Nqn, PortableCrc, Sgl, io};
@@ -49,7 +49,7 @@ pub fn run(input: &[u8]) {
             RAW => bytes = step.0.into(),
             PDU => bytes = build(&rig, peer, step),
             PAUSE_DRIVE => rig.paused ^= true,
-            STOP_READING => rig.peers[peer].reading ^= true,
+            STOP_READING => engine::toggle_reading(&mut rig, peer, step.byte()),
             _ => rig.wait((step.byte() % 32).into()),
         }
         // Tiny pieces of a long transfer would show nothing new, slowly.
@@ -61,7 +61,7 @@ pub fn run(input: &[u8]) {
             assert!(!contains(&rig.media[bytes.clone()][..bytes.len().min(64)], POISON));
         }
     }
-    (rig.paused, rig.piece, rig.peers[peer].reading) = (false, usize::MAX, true);
+    (rig.paused, rig.piece, rig.peers[peer].window) = (false, usize::MAX, usize::MAX);
     rig.settle();
     listen(&mut rig, peer, &mut terminated);
     let data = pattern(7, 512);
@@ -139,9 +139,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     };
     let inline = |faults, len| capsule(faults, write(1, 0, len), Sgl::IN_CAPSULE, len as u32, &[]);
     let apart = |command, len| capsule(0, command, Sgl::TRANSPORT, len, &[]);
-    let mut names = ConnectData::default();
-    (names.cntlid, names.subnqn, names.hostnqn) =
-        (ANY_CONTROLLER, Nqn::discovery().to_field(), nqn("a").to_field());
+    let names = connect_data(&Nqn::discovery(), "a", ANY_CONTROLLER);
     let connect = Connect { sqsize: 31, ..Connect::default() }.command();
     let connect = capsule(0, connect, Sgl::IN_CAPSULE, 1024, names.as_bytes());
     let (discard, ranges) = deallocate(1, &[(0, 8), (64, 8)]);

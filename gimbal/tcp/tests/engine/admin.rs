@@ -174,7 +174,7 @@ fn hosts_that_hang_are_dropped_and_idle_ones_are_not() {
     let (silent, idle) = (rig.greet(Framing::default()), rig.host("idle").1);
     let (owing, deaf) = (rig.host("owing").1, rig.host("deaf").1);
     rig.start(owing, write(1, 0, 512), &[], 512);
-    rig.peers[deaf].reading = false;
+    rig.peers[deaf].window = 0;
     rig.start(deaf, read(1, 0, 512), &[], 512);
     rig.wait(19);
     assert!([silent, owing, deaf].iter().all(|&peer| rig.is_open(peer)));

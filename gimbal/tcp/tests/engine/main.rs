@@ -2,8 +2,11 @@
 
 mod admin;
 mod admission;
+mod hosts;
 mod io;
 mod isolation;
 mod rig;
+mod stalls;
+mod statuses;
 mod stream;
 mod volumes;

@@ -98,6 +98,12 @@ pub fn deallocate(nsid: u32, ranges: &[(u64, u32)]) -> (Command, Vec<u8>) {
     (command, text::padded::<4096>(ranges.as_bytes(), 0).into())
 }
 
+pub fn connect_data(subsystem: &Nqn, host: &str, cntlid: u16) -> ConnectData {
+    let mut data = ConnectData::default();
+    (data.cntlid, data.subnqn, data.hostnqn) = (cntlid, subsystem.to_field(), nqn(host).to_field());
+    data
+}
+
 /// One host's end of a connection.
 pub struct Peer {
     pub engine: Connection<PortableCrc>,
@@ -105,8 +111,8 @@ pub struct Peer {
     /// Bytes that the target has not taken, and bytes that the host has not parsed.
     pub sent: VecDeque<u8>,
     received: Vec<u8>,
-    /// Whether the host reads.
-    pub reading: bool,
+    /// How many more bytes the host reads.
+    pub window: usize,
     next_cid: u16,
 }
 
@@ -216,8 +222,9 @@ impl Rig {
                 let taken =
                     peer.engine.receive(&mut self.target, &input[..input.len().min(self.piece)]);
                 peer.sent.drain(..taken);
-                let written =
-                    if peer.reading { peer.engine.send(&mut self.target, &mut out) } else { 0 };
+                let room = out.len().min(peer.window);
+                let written = peer.engine.send(&mut self.target, &mut out[..room]);
+                peer.window -= written;
                 peer.received.extend(&out[..written]);
                 moved |= taken + written != 0;
             }
@@ -310,7 +317,7 @@ impl Rig {
             framing: Framing::default(),
             sent,
             received,
-            reading: true,
+            window: usize::MAX,
             next_cid: 0,
         });
         queue.0.into()
@@ -478,11 +485,9 @@ impl Rig {
         cntlid: u16,
     ) -> Result<(usize, u64), Status> {
         let peer = self.greet(framing);
-        let mut data = ConnectData::default();
-        (data.cntlid, data.subnqn, data.hostnqn) =
-            (cntlid, subsystem.to_field(), nqn(host).to_field());
         let connect = Connect { qid, sqsize: 31, ..Connect::default() };
-        self.run(peer, connect.command(), data.as_bytes(), 0).map(|(result, _)| (peer, result))
+        let names = connect_data(subsystem, host, cntlid);
+        self.run(peer, connect.command(), names.as_bytes(), 0).map(|(result, _)| (peer, result))
     }
 
     /// Connects a queue to the drive's subsystem.

@@ -1,10 +1,10 @@
 //! PDUs: any cut, digests, padding, and broken streams.
 
-use crate::rig::{Rig, pattern, read, write};
-use gimbal_wire::tcp::{Fatal, Framing, Terminate, Transfer, kind};
+use crate::rig::{Rig, connect_data, deallocate, pattern, read, write};
+use gimbal_wire::fabrics::{ANY_CONTROLLER, Connect};
+use gimbal_wire::tcp::{Fatal, Framing, Header, Terminate, Transfer, flag, kind};
 use gimbal_wire::{Command, Status, io};
-use rand::{Rng, SeedableRng, rngs::SmallRng};
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 const DIGESTS: Framing = Framing { digests: 3, alignment: 0 };
 
@@ -135,48 +135,94 @@ fn more_commands_than_a_queue_holds_end_it() {
 }
 
 #[test]
-fn damaged_commands_never_panic_or_leak() {
-    let opcodes = [0, 1, 2, 6, 8, 9, 0x0a, 0x0c, 0x18, 0x7f, 0xc1, 0xc2];
-    for seed in 0..150 {
-        let (mut rng, mut rig) = (SmallRng::seed_from_u64(seed), Rig::open());
-        let peers = [
-            <[usize; 2]>::from(rig.host("a")),
-            [rig.discovery("b"), rig.greet(Framing::default())],
-        ]
-        .concat();
-        for _ in 0..80 {
-            let peer = peers[rng.random_range(0..peers.len())];
-            let mut pick = |values: &[u32]| {
-                values
-                    .get(rng.random_range(0..=values.len()))
-                    .copied()
-                    .unwrap_or_else(|| rng.random())
-            };
-            let mut command = Command::new(
-                pick(&opcodes) as u8,
-                pick(&[0, 1, 1, 1, 4, 5, 6, u32::MAX - 1, u32::MAX]),
-            );
-            let dwords =
-                [0, 0, 0, 1, 2, 4, 7, 0x14, 512, 0x7f_0002, 0x3ff_0070, 0xe901_0100, u32::MAX];
-            (command.cdw10, command.cdw11, command.cdw12) =
-                (pick(&dwords), pick(&dwords), pick(&dwords));
-            let len = pick(&[0, 0, 512, 1024, 4096]) as usize;
-            let inline =
-                if len <= 4096 && rng.random() { pattern(rng.random(), len) } else { Vec::new() };
-            let (_, mut capsule) = rig.capsule(peer, command, &inline, len);
-            if rng.random_ratio(1, 20) {
-                capsule[rng.random_range(0..72)] = rng.random();
-            }
-            rig.paused = rng.random();
-            rig.send(peer, &capsule);
-        }
-        peers.iter().for_each(|&peer| rig.hang_up(peer));
-        rig.paused = false;
-        rig.settle();
-        assert!(rig.all_buffers_are_free(), "seed {seed}");
-        assert!(
-            peers.iter().all(|&peer| rig.target.is_drained(gimbal_target::QueueId(peer as u16))),
-            "seed {seed}"
-        );
+fn every_check_of_a_header_names_its_field_and_returns_the_header() {
+    let field = |offset| (Fatal::InvalidField as u16, offset);
+    let write = DIGESTS.header(kind::COMMAND, 0, 512);
+    let data = DIGESTS.header(kind::H2C_DATA, 0, 512);
+    let not_for_a_target =
+        [kind::IC_RESP, kind::C2H_TERM, kind::RESPONSE, kind::C2H_DATA, 8, kind::R2T];
+    let cases = [
+        (Header { flags: flag::HEADER_DIGEST, ..write }, field(1)),
+        (Header { flags: flag::DATA_DIGEST, ..data }, field(1)),
+        (Header { hlen: 72, ..data }, field(2)),
+        (Header { hlen: 255, ..write }, field(2)),
+        (Header { pdo: 0, ..write }, field(3)),
+        (Header { pdo: 24, ..data }, field(3)),
+        (Header { plen: 0, ..write }, field(4)),
+        (Header { plen: 80, ..write }, field(4)),
+        (Header { pdo: 252, plen: 200, ..data }, field(4)),
+        (Header { plen: u32::MAX, ..write }, (Fatal::LimitExceeded as u16, 0)),
+        (DIGESTS.header(kind::H2C_DATA, 0, 131_076), (Fatal::LimitExceeded as u16, 0)),
+    ];
+    for (header, expected) in
+        cases.into_iter().chain(not_for_a_target.map(|kind| (Header { kind, ..data }, field(0))))
+    {
+        let mut rig = Rig::open();
+        let (_, io) = rig.host_with("a", DIGESTS);
+        let sent = [header.as_bytes(), &pattern(1, 200)].concat();
+        rig.send(io, &sent);
+        let (head, echo) = rig.pdu(io).unwrap();
+        let pdu = Terminate::read_from_bytes(&head).unwrap();
+        assert_eq!((pdu.status, u32::from_le_bytes(pdu.information)), expected, "{header:?}");
+        assert_eq!(echo, sent[..header.hlen.min(128).into()]);
+        assert!(!rig.is_open(io) && rig.pdu(io).is_none());
+    }
+}
+
+#[test]
+fn every_check_of_the_first_pdu_names_its_field() {
+    const FIELD: u16 = Fatal::InvalidField as u16;
+    for (at, value, expected) in [
+        (1, flag::HEADER_DIGEST, (FIELD, 1)),
+        (2, 72, (FIELD, 2)),
+        (4, 132, (FIELD, 4)),
+        (8, 1, (Fatal::Unsupported as u16, 8)),
+        (10, 32, (FIELD, 10)),
+    ] {
+        let mut rig = Rig::open();
+        let peer = rig.dial();
+        let mut request = rig.frame(peer, kind::IC_REQ, &[0; 120], &[]);
+        request[at] = value;
+        rig.send(peer, &request);
+        assert_eq!(termination(&mut rig, peer), expected, "byte {at}");
+    }
+}
+
+#[test]
+fn write_data_must_say_its_own_length_and_come_once() {
+    for (claimed, sent, times, field) in [(508, 512, 1, 16), (0, 0, 1, 16), (512, 512, 2, 10)] {
+        let mut rig = Rig::open();
+        let (_, io) = rig.host("a");
+        rig.paused = true;
+        rig.start(io, write(1, 0, 512), &[], 512);
+        let header = Transfer { len: claimed, ..rig.r2t(io).unwrap() };
+        let pdu = rig.frame(io, kind::H2C_DATA, &header.as_bytes()[8..], &vec![1; sent]);
+        rig.send(io, &pdu.repeat(times));
+        assert_eq!(termination(&mut rig, io), (Fatal::InvalidField as u16, field));
+    }
+}
+
+#[test]
+fn a_hosts_own_termination_request_is_not_answered() {
+    let mut rig = Rig::open();
+    let (_, io) = rig.host_with("a", DIGESTS);
+    rig.send(io, &rig.frame(io, kind::H2C_TERM, &[0; 16], &[0; 24]));
+    assert!(!rig.is_open(io) && rig.pdu(io).is_none());
+}
+
+#[test]
+fn a_bad_digest_spoils_neither_a_deallocation_nor_a_connect() {
+    let mut rig = Rig::open();
+    let (io, fresh) = (rig.host_with("a", DIGESTS).1, rig.greet(DIGESTS));
+    let names = connect_data(&rig.subsystem, "a", ANY_CONTROLLER).as_bytes().to_vec();
+    let connect = Connect { sqsize: 31, ..Connect::default() }.command();
+    for (peer, (command, data)) in [(io, deallocate(1, &[(0, 8)])), (fresh, (connect, names))] {
+        let (_, mut capsule) = rig.capsule(peer, command, &data, data.len());
+        *capsule.last_mut().unwrap() ^= 1;
+        rig.send(peer, &capsule);
+        assert_eq!(rig.reply(peer).unwrap().0.status(), Status::TRANSIENT_TRANSPORT);
+        assert_eq!(rig.seen, []);
+        rig.run(peer, command, &data, 0).unwrap();
+        rig.seen.clear();
     }
 }
