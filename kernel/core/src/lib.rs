@@ -49,4 +49,9 @@ pub trait Platform {
 
     /// Tells the operator of something rare.
     fn report(&self, event: &Event);
+
+    /// The bytes of the heap that are in use, if they are counted.
+    fn heap_used(&self) -> Option<usize> {
+        None
+    }
 }

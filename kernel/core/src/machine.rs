@@ -11,7 +11,7 @@ use core::future::poll_fn;
 use core::task::Poll;
 use gimbal_auth::Random;
 use gimbal_base::{Instant, Span};
-use gimbal_manage::{Machine, NoEntropy};
+use gimbal_manage::{Machine, NoEntropy, Pool};
 use gimbal_roster::{DriveStats, Roster};
 use gimbal_target::Order;
 use gimbal_wire::{Status, tcp::DISCOVERY_PORT};
@@ -103,6 +103,20 @@ impl<P: Platform> Machine for Cores<P> {
     async fn stats(&self, drive: usize) -> DriveStats {
         let slot = self.send(drive_port(drive), Errand::Survey);
         poll_fn(|_| answered(&slot)).await
+    }
+
+    async fn pools(&self) -> Vec<Pool> {
+        let mut pools = Vec::new();
+        for core in 0..self.layout.cores() {
+            let slot = Slot::default();
+            self.office.send(core, Letter::Count(slot.clone()));
+            pools.extend(poll_fn(|_| answered(&slot)).await);
+        }
+        pools
+    }
+
+    fn heap_used(&self) -> Option<usize> {
+        self.office.platform.heap_used()
     }
 
     async fn publish(&self, roster: Arc<Roster>) {

@@ -5,6 +5,7 @@ use crate::shared::Shared;
 use crate::{Event, Platform};
 use alloc::{collections::VecDeque, sync::Arc, vec::Vec};
 use core::sync::atomic::{AtomicBool, Ordering};
+use gimbal_manage::Pool;
 use gimbal_roster::{DriveStats, Roster};
 use gimbal_target::Order;
 use gimbal_wire::Status;
@@ -29,6 +30,8 @@ pub(crate) enum Errand {
 pub(crate) enum Letter {
     /// For the port with this number.
     Errand(u16, Errand),
+    /// Asks what is left in the core's pools.
+    Count(Slot<[Pool; 4]>),
     /// For the manager's log.
     Event(Event),
 }

@@ -13,6 +13,7 @@ use core::net::Ipv4Addr;
 use gimbal_base::{Instant, Span};
 use gimbal_drivers::drive::DriveQueue;
 use gimbal_drivers::nic::NicQueue;
+use gimbal_manage::Pool;
 
 /// The resolution of TCP's timers, and the longest that an acknowledgement waits for a reply.
 const TICK: Span = Span::from_millis(5);
@@ -113,8 +114,20 @@ impl<N: NicQueue, D: DriveQueue, P: Platform + Clone + 'static> Core<N, D, P> {
         })
     }
 
+    fn pools(&self) -> [Pool; 4] {
+        let (link, [connections, small, large]) = (&self.worker.stack.link, self.spare());
+        [
+            ("connections", connections),
+            ("small_buffers", small),
+            ("large_buffers", large),
+            ("transmit_buffers", link.free_buffers()),
+        ]
+        .map(|(name, free)| Pool { core: link.core, name, free })
+    }
+
     #[cold]
     fn read_mail(&mut self, now: Instant) {
+        let pools = self.pools();
         let Worker { office, stack, ports, .. } = &mut self.worker;
         let mailbox = &office.shared.mailboxes[stack.link.core];
         mailbox.answer_bell();
@@ -124,6 +137,7 @@ impl<N: NicQueue, D: DriveQueue, P: Platform + Clone + 'static> Core<N, D, P> {
                     let port = ports.iter_mut().find(|port| port.number == number);
                     port.expect("errands go to the core of their port").run_errand(errand, now);
                 }
+                Letter::Count(slot) => office.answer(&slot, pools),
                 Letter::Event(event) => {
                     self.management.iter().for_each(|management| management.log(&event, now))
                 }
