@@ -57,17 +57,18 @@ impl<C: Crc32c> Connection<C> {
     /// Takes bytes from the host and returns how many. It takes fewer than all only while a
     /// capsule's data waits for a buffer; the target signals the queue when it has one.
     ///
-    /// If the queue is closed afterwards, [`Self::send`] once more and end the connection.
+    /// Once the queue is closed, [`Self::send`] once more and end the connection. After a breach of
+    /// the protocol, it stays open until the PDU that is being sent has ended.
     #[inline]
     pub fn receive<B: Buffer>(&mut self, target: &mut Target<B>, input: &[u8]) -> usize {
-        if !target.is_open(self.queue) {
+        if !target.is_open(self.queue) || self.violation.is_some() {
             return input.len();
         }
         self.parse(target, input).unwrap_or_else(|violation| {
-            target.close(self.queue, Ending::Disconnected);
-            if let Some(violation) = violation {
-                self.violation = Some(violation);
-                self.sender.terminate(violation, self.receiver.header());
+            self.violation = violation;
+            match violation {
+                Some(why) => _ = self.sender.terminate(target, self.queue, why, &self.receiver),
+                None => target.close(self.queue, Ending::Disconnected),
             }
             input.len()
         })

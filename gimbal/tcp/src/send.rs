@@ -3,8 +3,8 @@
 //! The response is always sent, never folded into the data's SUCCESS flag: some hosts mishandle
 //! the flag, and the response carries the credit.
 
-use crate::Connection;
-use gimbal_target::{Buffer, LARGE_BUFFER, Target};
+use crate::{Connection, receive::Receiver};
+use gimbal_target::{Buffer, Ending, LARGE_BUFFER, QueueId, Target};
 use gimbal_wire::tcp::{
     DIGEST_LEN, Framing, Initialize, MAX_TERMINATE_DATA, ResponseCapsule, Terminate, Transfer,
     Violation, flag, kind,
@@ -45,13 +45,23 @@ impl Sender {
         self.stage(&response);
     }
 
-    /// Stages a termination request, unless it would land inside another PDU.
+    /// Closes the queue and stages a termination request, unless that would land inside another
+    /// PDU or the queue is closed already. Returns whether it did.
     #[cold]
-    pub fn terminate(&mut self, violation: Violation, header: &[u8]) {
-        if !self.has_staged() && self.data.is_none() {
-            self.stage(&violation.terminate(kind::C2H_TERM, header.len() as u32));
-            self.append(header);
+    pub fn terminate<B: Buffer>(
+        &mut self,
+        target: &mut Target<B>,
+        queue: QueueId,
+        violation: Violation,
+        receiver: &Receiver,
+    ) -> bool {
+        let is_due = !self.has_staged() && self.data.is_none() && target.is_open(queue);
+        if is_due {
+            target.close(queue, Ending::Disconnected);
+            self.stage(&violation.terminate(kind::C2H_TERM, receiver.header().len() as u32));
+            self.append(receiver.header());
         }
+        is_due
     }
 
     #[inline]
@@ -113,6 +123,11 @@ impl<C: Crc32c> Connection<C> {
                 if sender.has_staged() {
                     return written;
                 }
+            }
+            if let Some(violation) = self.violation
+                && sender.terminate(target, self.queue, violation, &self.receiver)
+            {
+                continue;
             }
             if sender.data.is_none()
                 && self.transfers.has_room()

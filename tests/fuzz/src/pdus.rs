@@ -42,7 +42,7 @@ pub fn run(input: &[u8]) {
         _ => rig.host_with("a", framing).1,
     };
     let piece = scene.pick(&[usize::MAX, 1460, 129, 25, 7, 1]);
-    let mut terminated = false;
+    let (mut terminated, mut waited) = (false, false);
     for mut step in steps {
         let mut bytes = Vec::new();
         match step.byte() % 5 {
@@ -50,7 +50,10 @@ pub fn run(input: &[u8]) {
             PDU => bytes = build(&rig, peer, step),
             PAUSE_DRIVE => rig.paused ^= true,
             STOP_READING => engine::toggle_reading(&mut rig, peer, step.byte()),
-            _ => rig.wait((step.byte() % 32).into()),
+            _ => {
+                rig.wait((step.byte() % 32).into());
+                waited = true;
+            }
         }
         // Tiny pieces of a long transfer would show nothing new, slowly.
         rig.piece = piece.max(bytes.len() / 256);
@@ -64,6 +67,8 @@ pub fn run(input: &[u8]) {
     (rig.paused, rig.piece, rig.peers[peer].window) = (false, usize::MAX, usize::MAX);
     rig.settle();
     listen(&mut rig, peer, &mut terminated);
+    let is_broken = rig.peers[peer].engine.violation().is_some();
+    assert!(terminated || !is_broken || waited, "only a timeout forestalls a termination request");
     let data = pattern(7, 512);
     rig.write(bystander, 1, 4 << 20, &data).unwrap();
     assert_eq!(rig.read(bystander, 1, 4 << 20, 512), Ok(data));

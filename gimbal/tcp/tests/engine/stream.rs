@@ -226,3 +226,27 @@ fn a_bad_digest_spoils_neither_a_deallocation_nor_a_connect() {
         rig.seen.clear();
     }
 }
+
+#[test]
+fn a_termination_request_waits_for_the_end_of_the_pdu_that_is_being_sent() {
+    // Within a reply's data header, its data, its digest and its response.
+    for window in [0, 10, 28, 300, 542, 550] {
+        let mut rig = Rig::open();
+        let (_, io) = rig.host_with("a", DIGESTS);
+        rig.peers[io].window = window;
+        rig.start(io, read(1, 0, 512), &[], 512);
+        rig.send(io, &[0x42; 8]);
+        rig.start(io, write(1, 0, 512), &[1; 512], 512);
+        rig.peers[io].window = usize::MAX;
+        rig.settle();
+        assert_eq!(rig.reply(io).unwrap().1, [0; 512]);
+        assert_eq!(termination(&mut rig, io), (Fatal::InvalidField as u16, 0), "{window}");
+        assert!(rig.seen.len() == 1 && rig.all_buffers_are_free());
+    }
+
+    let mut rig = Rig::open();
+    let peer = rig.dial();
+    rig.send(peer, &rig.frame(peer, kind::IC_REQ, &[0; 120], &[]).repeat(2));
+    assert_eq!(rig.pdu(peer).unwrap().0[0], kind::IC_RESP);
+    assert_eq!(termination(&mut rig, peer).0, Fatal::Sequence as u16);
+}
