@@ -35,6 +35,10 @@ impl<B: Buffer> Target<B> {
         let request = &mut self.requests[id];
         request.command = *command;
         let role = self.queues[request.queue].role;
+        // Anyone can claim a tenant's name, and must not use up its buffers by that alone.
+        if let Role::Locked(_) = role {
+            request.io.tenant = VISITORS;
+        }
         let with_data =
             |flow, len| Plan { job: Job::Admin, flow, len, source: Source::for_admin(flow, len) };
         let from = |len| Ok(with_data(from_host(command, in_capsule, len)?, len));

@@ -68,6 +68,16 @@ fn a_host_that_never_authenticates() {
 }
 
 #[test]
+fn an_impostor_that_never_sends_the_data_of_its_authentication() {
+    is_bounded(60, |rig| {
+        let (peer, _) = rig.join("victim", 0, ANY_CONTROLLER).unwrap();
+        let send = gimbal_auth::command::new(gimbal_auth::command::SEND, 72);
+        (0..9).for_each(|_| _ = rig.start(peer, send, &[], 72));
+        peer
+    });
+}
+
+#[test]
 fn a_host_that_vanishes_in_a_header() {
     is_bounded(5, |rig| {
         let (admin, io) = rig.host("a");
