@@ -15,9 +15,6 @@ use gimbal_drivers::dma::DmaBuf;
 use gimbal_manage::{DriveFacts, Manager};
 use gimbal_target::{Target, Ticket};
 
-/// Requests that are worked on at once. Others wait with their controllers.
-const MAX_REQUESTS: usize = 16;
-
 /// What the manager is made from. Unlike the manager, it can move to another core.
 pub(crate) struct Blueprint {
     pub config: Config,
@@ -98,7 +95,7 @@ impl<P: Platform + Clone + 'static> Management<P> {
             let work = Box::pin(async move { manager.http(&head).await });
             self.tasks.push(Task { client: Client::Scraper(exchange), work });
         }
-        while self.tasks.len() < MAX_REQUESTS
+        while self.manager.has_room(self.tasks.len())
             && let Some((ticket, request)) = target.next_request()
         {
             let (manager, progress) = (self.manager.clone(), Rc::new(Cell::new(0)));
