@@ -14,7 +14,7 @@ use alloc::{vec, vec::Vec};
 use core::ops::DerefMut;
 use gimbal_base::{Link, Linked, List};
 use gimbal_switch::TenantId;
-use gimbal_wire::fabrics::ADMIN_CAPSULE_DATA;
+use gimbal_wire::{Status, fabrics::ADMIN_CAPSULE_DATA};
 
 /// The size of a small buffer, and so the most data that a capsule may carry.
 pub const SMALL_BUFFER: u32 = ADMIN_CAPSULE_DATA;
@@ -75,6 +75,8 @@ impl Linked for Share {
 pub(crate) struct Pool<B> {
     free: Vec<B>,
     reserve: u32,
+    /// How many of its buffers a failed drive has not kept.
+    left: usize,
     shares: Vec<Share>,
     /// Tenants that wait while holding nothing, which happens only when nothing is free. Any
     /// other waiting tenant is looked at again when it gives a buffer back.
@@ -85,6 +87,7 @@ impl<B> Pool<B> {
     pub fn new(free: Vec<B>, tenants: usize) -> Self {
         Self {
             reserve: free.len() as u32 / 4,
+            left: free.len(),
             free,
             shares: vec![Share::default(); tenants],
             starved: List::new(),
@@ -130,6 +133,9 @@ impl<B: Buffer> Target<B> {
         {
             return self.granted(id, buffer);
         }
+        if pool.left == 0 {
+            return self.go_without(id);
+        }
         pool.shares[usize::from(tenant.0)].waiting.push_back(&mut self.requests.all, id.0);
         self.serve(self.requests[id].source, tenant);
     }
@@ -156,10 +162,30 @@ impl<B: Buffer> Target<B> {
     #[cold]
     pub(crate) fn write_off(&mut self, id: RequestId) {
         let (source, tenant) = (self.requests[id].source, self.requests[id].tenant());
-        if let Some(pool) = self.pools.get_mut(source as usize) {
-            pool.shares[usize::from(tenant.0)].held -= 1;
-            self.serve(source, tenant);
+        let Some(pool) = self.pools.get_mut(source as usize) else { return };
+        pool.shares[usize::from(tenant.0)].held -= 1;
+        pool.left -= 1;
+        if pool.left != 0 {
+            return self.serve(source, tenant);
         }
+        for share in 0..pool.shares.len() {
+            while let Some(index) =
+                self.pools[source as usize].shares[share].waiting.pop_front(&mut self.requests.all)
+            {
+                self.go_without(RequestId(index));
+            }
+        }
+    }
+
+    /// Fails a request whose whole pool a failed drive has kept. A capsule's data still has to be
+    /// taken in, and the drive now gives every buffer straight back.
+    #[cold]
+    fn go_without(&mut self, id: RequestId) {
+        if self.requests[id].flow != Flow::InCapsule {
+            return self.finish(id, Status::DRIVE_FAILED);
+        }
+        self.requests[id].source = Source::Private;
+        self.acquire(id);
     }
 
     /// Takes a request out of the list in which it waits for a buffer.
