@@ -1,0 +1,152 @@
+//! Reads part of an extent from the better copy, checks it, and falls back on the other.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::engine::Engine;
+use crate::extent::{BLOB_BLOCKS, Blob, Extent, Piece, Sums};
+use crate::layout::{BLOCK, DriveSet};
+use crate::link::Pending;
+use crate::{DriveError, Inode, Priority};
+
+/// Two generations of this many tables take 16 MiB, and cover up to 16 GiB.
+const GENERATION: usize = 8192;
+
+/// The checksums of a blob's data blocks.
+pub type Table = Arc<[u32]>;
+
+/// The tables that were used lately.
+#[derive(Default)]
+pub struct Tables {
+    young: HashMap<Blob, Table>,
+    old: HashMap<Blob, Table>,
+}
+
+impl Tables {
+    pub fn get(&mut self, blob: Blob) -> Option<Table> {
+        if let Sums::Inline(sums) = blob.sums {
+            return Some(sums.into());
+        }
+        self.young.get(&blob).cloned().or_else(|| {
+            let table = self.old.remove(&blob)?;
+            Some(self.keep(blob, table))
+        })
+    }
+
+    /// Takes a blob's first block, and gives its table if it is one and is intact.
+    pub fn learn(&mut self, blob: Blob, block: &[u8]) -> Option<Table> {
+        (blob.has_table() && blob.sums == Sums::Table(crc32c::crc32c(block))).then(|| {
+            let sums = block.as_chunks().0.iter().map(|&sum| u32::from_le_bytes(sum));
+            self.keep(blob, sums.take(BLOB_BLOCKS as usize).collect())
+        })
+    }
+
+    fn keep(&mut self, blob: Blob, table: Table) -> Table {
+        if self.young.len() == GENERATION {
+            self.old = std::mem::take(&mut self.young);
+        }
+        self.young.insert(blob, table.clone());
+        table
+    }
+}
+
+/// Whether each block of an extent's `data` is as it was written.
+pub fn verify(extent: &Extent, table: &[u32], data: &[u8]) -> Vec<bool> {
+    let sums = &table[extent.skip.into()..];
+    data.chunks(BLOCK).zip(sums).map(|(block, &sum)| crc32c::crc32c(block) == sum).collect()
+}
+
+/// A read from one copy that is under way.
+pub struct Fetch {
+    inode: Inode,
+    piece: Piece,
+    copy: usize,
+    table: Option<Pending>,
+    data: Pending,
+}
+
+impl Engine {
+    /// The copy to ask first: one that is there and not suspect, then the one with more credit.
+    fn choose(&self, extent: &Extent) -> usize {
+        static TURN: AtomicUsize = AtomicUsize::new(0);
+        let [first, second] = [0, 1].map(|copy| {
+            let headroom = self.members.headroom(extent.blob.at[copy].drive());
+            (headroom.is_some(), !extent.suspect[copy], headroom.filter(|_| self.balance))
+        });
+        if first == second && self.balance {
+            TURN.fetch_add(1, Relaxed) % 2
+        } else {
+            (first < second).into()
+        }
+    }
+
+    /// Starts to read a piece and, `with_table`, its checksums if they are not at hand.
+    pub fn start_fetch(
+        &self,
+        inode: Inode,
+        piece: Piece,
+        priority: Priority,
+        with_table: bool,
+    ) -> Fetch {
+        let (extent, copy) = (piece.extent, self.choose(&piece.extent));
+        let lacking = with_table && self.tables.lock().get(extent.blob).is_none();
+        let table = lacking.then(|| self.members.read(extent.blob.at[copy], 1, priority));
+        let data = self.members.read(extent.data().at[copy], extent.blocks(), priority);
+        Fetch { inode, piece, copy, table, data }
+    }
+
+    /// The piece's blocks, verified; or else the drives that could not be asked.
+    pub fn finish_fetch(&self, fetch: Fetch) -> Result<Vec<u8>, DriveSet> {
+        let Fetch { inode, piece, copy, table: mut table_read, data } = fetch;
+        let (extent, blob) = (piece.extent, piece.extent.blob);
+        let (mut bad, mut away) = ([false; 2], [false; 2]);
+        let mut blame = |copy: usize, error: Option<&DriveError>| match error {
+            Some(DriveError::Down) => away[copy] = true,
+            _ => bad[copy] = true,
+        };
+        let read = |at, blocks| self.members.read(at, blocks, Priority::High);
+
+        let known = self.tables.lock().get(blob);
+        let table = known.or_else(|| {
+            [copy, 1 - copy].into_iter().find_map(|copy| {
+                let block = table_read.take().unwrap_or_else(|| read(blob.at[copy], 1)).wait();
+                let table = block.as_ref().ok().and_then(|b| self.tables.lock().learn(blob, b));
+                table.is_none().then(|| blame(copy, block.as_ref().err()));
+                table
+            })
+        });
+
+        let mut data_read = Some(data);
+        let mut so_far: Option<(Vec<u8>, Vec<bool>)> = None;
+        let whole = table.and_then(|table| {
+            [copy, 1 - copy].into_iter().find_map(|copy| {
+                let start = || read(extent.data().at[copy], extent.blocks());
+                let data = data_read.take().unwrap_or_else(start).wait();
+                let mut data = data.inspect_err(|error| blame(copy, Some(error))).ok()?;
+                let mut good = verify(&extent, &table, &data);
+                good.contains(&false).then(|| blame(copy, None));
+                // Each copy may be damaged in a different place.
+                if let Some((other, other_good)) = so_far.take() {
+                    for n in (0..good.len()).filter(|&n| other_good[n]) {
+                        data[n * BLOCK..][..BLOCK].copy_from_slice(&other[n * BLOCK..][..BLOCK]);
+                        good[n] = true;
+                    }
+                }
+                if good.contains(&false) {
+                    so_far = Some((data, good));
+                    return None;
+                }
+                Some(data)
+            })
+        });
+
+        if (0..2).any(|copy| bad[copy] && !extent.suspect[copy]) {
+            let mut state = self.state.lock();
+            state.tree.extents.judge(inode, &piece, bad.map(|bad| bad.then_some(true)));
+            state.mend_due = true;
+            self.work.notify_all();
+        }
+        whole.ok_or_else(|| (0..2).filter(|&c| away[c]).map(|c| blob.at[c].drive()).collect())
+    }
+}

@@ -1,0 +1,159 @@
+//! Checks both copies of extents, and rewrites the bad blocks of each from the other. A block that
+//! verifies is never written, so a crash during a repair does no harm.
+
+use std::collections::BTreeSet;
+
+use crate::engine::{Engine, Phase};
+use crate::extent::{Extent, Key, Piece, Run};
+use crate::fetch::verify;
+use crate::layout::{BLOCK, BLOCK_BYTES};
+use crate::tree::Tree;
+use crate::{DriveError, Inode, Priority, ROOT, Result, Scrub};
+
+/// The most damaged files that a scrub names.
+const MAX_NAMED: usize = 1000;
+
+#[derive(Default)]
+struct Finding {
+    repaired: u64,
+    /// Blocks that are bad on both drives.
+    lost: u64,
+    /// Which copies are still not whole, and which could not be asked.
+    flawed: [bool; 2],
+    away: [bool; 2],
+}
+
+impl Engine {
+    /// Repairs what is suspect and within reach. Says whether some of it is worth another try.
+    pub fn mend(&self) -> bool {
+        let reachable = |extent: &Extent| {
+            let drives = extent.blob.at.map(|at| at.drive());
+            let mendable =
+                |copy: usize| extent.suspect[copy] && self.members.is_writable(drives[copy]);
+            (0..2).any(mendable) && drives.iter().all(|&drive| self.members.is_up(drive))
+        };
+        let (mut cursor, mut repaired, mut again) = ((0, 0), 0, false);
+        while let Some((inode, _, found)) = self.examine_next(&mut cursor, true, reachable) {
+            repaired += found.repaired;
+            again |= found.lost == 0 && (found.flawed != [false; 2] || found.away != [false; 2]);
+            if found.lost > 0 {
+                self.members
+                    .say(format!("inode {inode} has {} blocks with no good copy", found.lost));
+            }
+        }
+        if repaired > 0 {
+            self.members.say(format!("repaired {repaired} blocks from their other copies"));
+        }
+        again
+    }
+
+    pub fn scrub(&self) -> Result<Scrub> {
+        drop(self.lock()?);
+        self.write_back_all()?;
+        // This writes all metadata afresh.
+        self.checkpoint()?;
+        let (mut cursor, mut scrub, mut damaged) = ((0, 0), Scrub::default(), BTreeSet::new());
+        while let Some((inode, piece, found)) = self.examine_next(&mut cursor, false, |_| true) {
+            let blocks = piece.extent.blocks();
+            scrub.checked_bytes += blocks * BLOCK_BYTES;
+            scrub.repaired_blocks += found.repaired;
+            scrub.lost_blocks += found.lost;
+            if found.lost == 0 && (found.flawed != [false; 2] || found.away != [false; 2]) {
+                scrub.unprotected_bytes += blocks * BLOCK_BYTES;
+            }
+            if found.lost > 0 && damaged.len() < MAX_NAMED {
+                damaged.insert(inode);
+            }
+        }
+        scrub.damaged_files = paths(&self.lock()?.tree, &damaged);
+        self.checkpoint().map(|()| scrub)
+    }
+
+    fn examine_next(
+        &self,
+        cursor: &mut Key,
+        suspect: bool,
+        wanted: impl Fn(&Extent) -> bool,
+    ) -> Option<(Inode, Piece, Finding)> {
+        let turn = self.mending.lock();
+        let mut state = self.state.lock();
+        let next = state.tree.extents.after(*cursor, suspect);
+        let (inode, piece) = next.filter(|_| state.phase == Phase::Open)?;
+        *cursor = (inode, piece.block);
+        if !wanted(&piece.extent) {
+            return Some((inode, piece, Finding::default()));
+        }
+        state.pinned = true;
+        let found = parking_lot::MutexGuard::unlocked(&mut state, || self.examine(&piece.extent));
+        state.pinned = false;
+        state.recycle();
+        state.repaired_blocks += found.repaired;
+        let verdict = [0, 1].map(|copy| (!found.away[copy]).then_some(found.flawed[copy]));
+        state.tree.extents.judge(inode, &piece, verdict);
+        drop(state);
+        parking_lot::MutexGuard::unlock_fair(turn);
+        Some((inode, piece, found))
+    }
+
+    fn examine(&self, extent: &Extent) -> Finding {
+        let mut found = Finding::default();
+        let mut table = self.tables.lock().get(extent.blob).filter(|_| !extent.blob.has_table());
+        if let Some(run) = extent.table() {
+            self.reconcile(run, &mut found, |block| {
+                let learnt = self.tables.lock().learn(extent.blob, block);
+                let good = learnt.is_some();
+                table = learnt.or(table.take());
+                vec![good]
+            });
+        }
+        match table {
+            Some(table) => self.reconcile(extent.data(), &mut found, |d| verify(extent, &table, d)),
+            // Without its checksums none of it can be trusted.
+            None => found.lost *= extent.blocks(),
+        }
+        found
+    }
+
+    /// Reads both copies of a run, and writes over the blocks that `check` finds bad in only one.
+    fn reconcile(&self, run: Run, found: &mut Finding, mut check: impl FnMut(&[u8]) -> Vec<bool>) {
+        let blocks = run.blocks as usize;
+        let reads = run.at.map(|at| self.members.read(at, run.blocks, Priority::Low));
+        let copies = reads.map(|read| read.wait());
+        let away = copies.each_ref().map(|copy| copy == &Err(DriveError::Down));
+        let good = copies.each_ref().map(|c| c.as_ref().map_or(vec![false; blocks], |d| check(d)));
+        if away == [false; 2] {
+            found.lost += (0..blocks).filter(|&n| !good[0][n] && !good[1][n]).count() as u64;
+        }
+        for copy in [0, 1] {
+            found.away[copy] |= away[copy];
+            let health: Vec<_> = (0..blocks).map(|n| (good[copy][n], good[1 - copy][n])).collect();
+            let mut start = 0;
+            for alike in health.chunk_by(|a, b| a == b).filter(|_| !away[copy]) {
+                let (whole, mendable) = alike[0];
+                let source = copies[1 - copy].as_ref().ok().filter(|_| !whole && mendable);
+                let repaired = source.is_some_and(|source| {
+                    let bytes = &source[start * BLOCK..][..alike.len() * BLOCK];
+                    let at = run.at[copy].plus(start as u64);
+                    self.members.write(at, bytes, Priority::Low).wait().is_ok()
+                });
+                found.repaired += if repaired { alike.len() as u64 } else { 0 };
+                found.flawed[copy] |= !whole && !repaired;
+                start += alike.len();
+            }
+        }
+    }
+}
+
+/// The names of these files, as printable text.
+fn paths(tree: &Tree, files: &BTreeSet<Inode>) -> Vec<String> {
+    let text = |name: &[u8]| format!("/{}", String::from_utf8_lossy(name).escape_debug());
+    let own_name = |dir: Inode| {
+        let parent = tree.directory(tree.directory(dir).ok()?.parent).ok()?;
+        parent.by_name.iter().find(|(_, entry)| entry.0 == dir).map(|(name, _)| text(name))
+    };
+    let path = |(dir, _, name)| {
+        let above = tree.ancestry(dir).take_while(|&dir| dir != ROOT).filter_map(own_name);
+        above.fold(text(name), |path, above| above + &path)
+    };
+    tree.links().filter(|(_, inode, _)| files.contains(inode)).map(path).collect()
+}
