@@ -172,7 +172,8 @@ impl<B: Buffer> Target<B> {
             | (Stage::Receiving | Stage::InDrive | Stage::Computing | Stage::Done, _) => {
                 return false;
             }
-            (Stage::NeedsBuffer | Stage::NeedsData | Stage::Scheduled | Stage::AwaitsEvent, _) => {}
+            (Stage::NeedsBuffer | Stage::NeedsData | Stage::AwaitsEvent, _)
+            | (Stage::Parked | Stage::Scheduled, _) => {}
         }
         self.withdraw(victim);
         self.finish(victim, Status::ABORTED);

@@ -102,6 +102,7 @@ impl<B: Buffer> Target<B> {
                 last_heard: self.now,
                 events: Events::default(),
                 is_admin: false,
+                has_lost: false,
                 session: Session::Idle,
                 cc: LocalRegisterCopy::new(0),
                 csts: LocalRegisterCopy::new(0),

@@ -43,6 +43,8 @@ pub(crate) struct Controller {
     pub events: Events,
     /// Its host has proved the admin secret.
     pub is_admin: bool,
+    /// The drive may have lost changes that its flushes should cover.
+    pub has_lost: bool,
     pub session: Session,
     pub cc: LocalRegisterCopy<u32, CC::Register>,
     pub csts: LocalRegisterCopy<u32, CSTS::Register>,
@@ -72,6 +74,10 @@ impl Controllers {
     pub fn iter(&self) -> impl Iterator<Item = (ControllerId, &Controller)> {
         let slots = self.slots.iter().enumerate();
         slots.filter_map(|(at, slot)| Some((ControllerId(at as u16), slot.as_ref()?)))
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Controller> {
+        self.slots.iter_mut().flatten()
     }
 
     /// The IO queues for a host under `policy`. The switch breaks a cap rather than let a command
@@ -149,9 +155,13 @@ impl<B: Buffer> Target<B> {
     /// CSTS moves only while the drive has nothing left from the tenant's closed queues. So a reset
     /// or shutdown is never reported early, and no old write lands after a host has reconnected.
     fn status(&mut self, id: ControllerId) -> u32 {
+        let Controller { cc, csts, .. } = self.controllers[id];
+        let awaits = cc.is_set(CC::EN) && !csts.is_set(CSTS::RDY) && self.awaits_siblings(id);
         let controller = &mut self.controllers[id];
-        let drained =
-            controller.tenant.is_none_or(|tenant| self.tenants[usize::from(tenant.0)].orphans == 0);
+        let drained = !awaits
+            && controller
+                .tenant
+                .is_none_or(|tenant| self.tenants[usize::from(tenant.0)].orphans == 0);
         let mut csts = controller.csts;
         if drained && !csts.is_set(CSTS::CFS) {
             csts.modify(CSTS::RDY.val(controller.cc.read(CC::EN)));
@@ -175,7 +185,7 @@ impl<B: Buffer> Target<B> {
         let old = core::mem::replace(&mut controller.cc, new);
         if old.is_set(CC::EN) && !new.is_set(CC::EN) {
             controller.csts.modify(CSTS::CFS::CLEAR + CSTS::SHST::Running);
-            controller.events = Events::default();
+            (controller.events, controller.has_lost) = (Events::default(), false);
             let admin = controller.admin;
             self.discard_where(admin, |stage| stage == Stage::AwaitsEvent);
             self.close_io_queues(id);
@@ -193,6 +203,7 @@ impl<B: Buffer> Target<B> {
         } else if !old.is_set(CC::EN) && new.is_set(CC::EN) {
             let supported = new.matches_all(CC::CSS.val(0) + CC::MPS.val(0) + CC::AMS.val(0));
             controller.csts.modify(CSTS::CFS.val((!supported).into()) + CSTS::SHST::Running);
+            self.doubt_siblings(id);
         }
         Ok(Outcome::Done(0))
     }

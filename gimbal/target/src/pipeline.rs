@@ -1,8 +1,9 @@
 //! The way to the drive and back. Every command that reaches the drive passes the switch.
 
+use crate::fence::Doubt;
 use crate::queue::Role;
 use crate::request::{Flow, Job, RequestId, Stage};
-use crate::{Buffer, Target, io::ranges_len};
+use crate::{Buffer, Target, io::ranges_len, tenants::Tenant};
 use gimbal_base::Instant;
 use gimbal_switch::{IoId, Kind};
 use gimbal_wire::{Command, QueueKind, Status, log::SMART_LEN};
@@ -23,8 +24,18 @@ pub struct Submission<'a, B> {
 }
 
 impl<B: Buffer> Target<B> {
+    /// Sends a request on its way to the drive for the first time.
     #[inline]
     pub(crate) fn schedule(&mut self, id: RequestId) {
+        let request = &self.requests[id];
+        if request.io.kind != Kind::Read && self.queues[request.queue].doubt != Doubt::None {
+            return self.park(id);
+        }
+        self.enqueue(id);
+    }
+
+    #[inline]
+    pub(crate) fn enqueue(&mut self, id: RequestId) {
         let request = &mut self.requests[id];
         request.stage = Stage::Scheduled;
         self.switch.enqueue_since(IoId(id.0), request.io, request.arrived, self.now);
@@ -73,10 +84,17 @@ impl<B: Buffer> Target<B> {
         let credit = self.switch.complete(IoId(id.0), status.is_ok(), self.now);
         let request = &mut self.requests[id];
         request.buffer = buffer;
-        let counters = &mut self.tenants[usize::from(request.tenant().0)].counters;
+        let Tenant { counters, changed, .. } = &mut self.tenants[usize::from(request.tenant().0)];
         let (tally, bytes) = match request.io.kind {
             Kind::Read => (&mut counters.read, request.io.bytes),
-            Kind::Write => (&mut counters.write, request.io.bytes),
+            Kind::Write => {
+                *changed = Some(self.now);
+                (&mut counters.write, request.io.bytes)
+            }
+            Kind::WriteZeroes | Kind::Deallocate => {
+                *changed = Some(self.now);
+                (&mut counters.other, 0)
+            }
             _ => (&mut counters.other, 0),
         };
         tally.record(bytes, request.since - request.arrived, self.now - request.since);
@@ -101,11 +119,14 @@ impl<B: Buffer> Target<B> {
         self.admin_room += u16::from(matches!(request.job, Job::Smart { .. }));
         self.revoked_in_drive -= u32::from(request.job == Job::Revoked);
         request.arrived = self.now;
-        let queue = request.queue;
+        let (queue, tenant) = (request.queue, request.tenant());
+        if request.io.kind == Kind::Flush && status.is_ok() {
+            self.note_flush(id);
+        }
         if self.queues[queue].role != Role::Closed {
             return self.step(id, Some(status));
         }
-        self.tenants[usize::from(request.tenant().0)].orphans -= 1;
+        self.tenants[usize::from(tenant.0)].orphans -= 1;
         self.remove(id);
         self.queues.signal(queue);
     }

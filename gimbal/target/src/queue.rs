@@ -1,6 +1,7 @@
 //! Queues: one for each of the transport's connections, from opening to draining.
 
 use crate::controller::ControllerId;
+use crate::fence::Doubt;
 use crate::request::{RequestId, SIBLINGS, Stage};
 use crate::spaces::Route;
 use crate::tenants::{SYSTEM, VISITORS};
@@ -64,6 +65,15 @@ pub(crate) enum Role {
     System,
 }
 
+impl Role {
+    pub fn controller(self) -> Option<ControllerId> {
+        match self {
+            Self::Locked(id) | Self::Admin(id) | Self::Io(id) => Some(id),
+            Self::Closed | Self::Unconnected | Self::System => None,
+        }
+    }
+}
+
 pub(crate) struct Queue<B> {
     pub role: Role,
     pub tenant: TenantId,
@@ -77,12 +87,14 @@ pub(crate) struct Queue<B> {
     pub inbound: u16,
     /// Since the last sweep, a command arrived.
     pub heard: bool,
+    pub doubt: Doubt,
 
     signalled: bool,
     pub live: List<SIBLINGS>,
     pub replies: List,
     pub needs_data: List,
     pub needs_private: List,
+    pub parked: List,
     pub private: Option<B>,
     pub responder: Option<Box<Responder>>,
     /// When and why it is closed, unless its handshake has ended by then.
@@ -118,12 +130,14 @@ impl<B> Queues<B> {
             outstanding: 0,
             inbound: 0,
             heard: false,
+            doubt: Doubt::None,
 
             signalled: false,
             live: List::new(),
             replies: List::new(),
             needs_data: List::new(),
             needs_private: List::new(),
+            parked: List::new(),
             private: Some(buffer),
             responder: None,
             expires: None,
@@ -180,7 +194,7 @@ impl<B: Buffer> Target<B> {
         let queue = &mut self.queues[id];
         (queue.role, queue.tenant) = (Role::Unconnected, VISITORS);
         (queue.qid, queue.last_entry, queue.head) = (0, 0, 0);
-        (queue.route, queue.opened) = (Route::default(), self.now);
+        (queue.route, queue.opened, queue.doubt) = (Route::default(), self.now, Doubt::None);
         queue.expires = Some((self.now + CONNECT_TIMEOUT, Ending::NeverConnected));
     }
 
@@ -260,6 +274,7 @@ impl<B: Buffer> Target<B> {
                 queue.needs_data.remove(&mut self.requests.all, id.0);
             }
             Stage::Receiving => queue.inbound -= 1,
+            Stage::Parked => queue.parked.remove(&mut self.requests.all, id.0),
             Stage::Scheduled => self.switch.cancel(IoId(id.0)),
             Stage::Done => queue.replies.remove(&mut self.requests.all, id.0),
             Stage::Computing => self.computing.retain(|&other| other != id),
@@ -284,12 +299,13 @@ impl<B: Buffer> Target<B> {
 
     fn is_stalled(&mut self, id: QueueId) -> bool {
         let queue = &self.queues[id];
-        let mut next =
-            queue.live.front().filter(|_| queue.inbound != 0 || !queue.replies.is_empty());
+        let mut next = queue.live.front().filter(|_| queue.inbound != 0 || self.has_output(id));
         while let Some(index) = next {
             let request = &self.requests[RequestId(index)];
-            if matches!(request.stage, Stage::NeedsData | Stage::Receiving | Stage::Done)
-                && self.now >= request.since + STALL_TIMEOUT
+            if matches!(
+                request.stage,
+                Stage::NeedsData | Stage::Receiving | Stage::Parked | Stage::Done
+            ) && self.now >= request.since + STALL_TIMEOUT
             {
                 return true;
             }

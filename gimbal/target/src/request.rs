@@ -1,6 +1,6 @@
 //! A command, from its arrival until its reply has been sent.
 
-use crate::{buffers::Source, queue::QueueId};
+use crate::{Buffer, buffers::Source, queue::QueueId};
 use alloc::vec::Vec;
 use core::ops::{Index, IndexMut};
 use gimbal_base::{Instant, Link, Linked, List};
@@ -23,6 +23,8 @@ pub(crate) enum Stage {
     NeedsData,
     /// The transport is filling its buffer.
     Receiving,
+    /// In its queue's list of those that wait for proof of their host.
+    Parked,
     /// Queued in the switch.
     Scheduled,
     /// Past the switch. It cannot be taken back.
@@ -93,6 +95,8 @@ pub(crate) struct Request<B> {
     pub flow: Flow,
     pub job: Job,
     pub source: Source,
+    /// A newer controller of its host is not ready until it has ended.
+    pub is_awaited: bool,
     pub links: [Link; 2],
 }
 
@@ -100,6 +104,19 @@ impl<B> Request<B> {
     #[inline]
     pub fn tenant(&self) -> TenantId {
         self.io.tenant
+    }
+}
+
+impl<B: Buffer> Request<B> {
+    /// What goes to the host before the completion.
+    #[inline]
+    pub fn reply_data(&self) -> &[u8] {
+        match &self.buffer {
+            Some(buffer) if self.flow == Flow::ToHost && self.status.is_ok() => {
+                &buffer[..self.len as usize]
+            }
+            _ => &[],
+        }
     }
 }
 
@@ -139,6 +156,7 @@ impl<B> Requests<B> {
             (queue, host.cid, host.nsid, now);
         request.io = Io { tenant, kind: Kind::Admin, bytes: 0, priority: Priority::Normal };
         (request.result, request.stage, request.flow) = (0, Stage::NeedsBuffer, Flow::None);
+        request.is_awaited = false;
         RequestId(index)
     }
 
@@ -160,6 +178,7 @@ impl<B> Requests<B> {
             flow: Flow::None,
             job: Job::Admin,
             source: Source::Private,
+            is_awaited: false,
             links: [Link::default(); 2],
         });
         self.all.len() as u32 - 1

@@ -56,9 +56,17 @@ impl<B: Buffer> Target<B> {
             }
             _ => Next::End(Status::INTERNAL),
         };
-        let Next::End(status) = next else { return self.schedule(id) };
-        if let (Job::Flush { shutdown: true, .. }, queue) = (request.job, request.queue) {
-            self.shutdown_flushed(queue, status);
+        let Next::End(mut status) = next else {
+            // One that has begun is never parked: a newer controller waits for all of it.
+            return if last.is_some() { self.enqueue(id) } else { self.schedule(id) };
+        };
+        if let (Job::Flush { shutdown, .. }, queue) = (request.job, request.queue) {
+            if status.is_ok() && self.has_lost(queue) {
+                status = Status::WRITE_FAULT;
+            }
+            if shutdown {
+                self.shutdown_flushed(queue, status);
+            }
         }
         self.finish(id, status);
     }

@@ -43,6 +43,8 @@ pub enum Notice {
     Unproven(Nqn, Failure),
     /// A host was refused because there is no entropy to challenge it with.
     NoEntropy,
+    /// The drive may have lost writes that had not been flushed.
+    CacheLost,
 }
 
 /// A host sent more commands than a queue holds. The transport must end the connection.
@@ -102,6 +104,10 @@ pub struct Target<B> {
     pub(crate) generation: u64,
     /// Commands at the drive that the roster no longer allows.
     pub(crate) revoked_in_drive: u32,
+    /// The changes that ended before this time are durable.
+    pub(crate) flushed: Instant,
+    /// The drive may have lost some of the target's own.
+    pub(crate) has_lost_own: bool,
     pub(crate) random: Option<Random>,
     /// The handshakes that wait for arithmetic, oldest first.
     pub(crate) computing: VecDeque<RequestId>,
@@ -157,6 +163,8 @@ impl<B: Buffer> Target<B> {
             roster: Arc::default(),
             generation: 0,
             revoked_in_drive: 0,
+            flushed: now,
+            has_lost_own: false,
             random,
             computing: VecDeque::with_capacity(queues),
             unwritten: Unwritten::new(),
@@ -258,11 +266,11 @@ impl<B: Buffer> Target<B> {
         if intact { self.start(id) } else { self.finish(id, Status::TRANSIENT_TRANSPORT) }
     }
 
-    /// Whether a queue has a reply to send or data to ask for.
+    /// Whether a queue has a reply to send, data to ask for or a host to challenge.
     #[inline]
     pub fn has_output(&self, queue: QueueId) -> bool {
         let queue = &self.queues[queue];
-        !queue.replies.is_empty() || !queue.needs_data.is_empty()
+        !queue.replies.is_empty() || !queue.needs_data.is_empty() || !queue.parked.is_empty()
     }
 
     /// A queue's oldest reply. It stays the oldest until it is [retired](Self::retire).
@@ -270,12 +278,6 @@ impl<B: Buffer> Target<B> {
     pub fn reply(&self, queue: QueueId) -> Option<Reply<'_>> {
         let queue = &self.queues[queue];
         let request = &self.requests[RequestId(queue.replies.front()?)];
-        let data = match &request.buffer {
-            Some(buffer) if request.flow == Flow::ToHost && request.status.is_ok() => {
-                &buffer[..request.len as usize]
-            }
-            _ => &[],
-        };
         let completion = Completion {
             result: request.result,
             sq_head: queue.head,
@@ -283,7 +285,7 @@ impl<B: Buffer> Target<B> {
             cid: request.cid,
             status_phase: request.status.to_field(),
         };
-        Some(Reply { data, completion })
+        Some(Reply { data: request.reply_data(), completion })
     }
 
     /// The transport has no more need of a queue's oldest reply.

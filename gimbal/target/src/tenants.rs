@@ -4,6 +4,7 @@ use crate::directory::Admission;
 use crate::spaces::Viewer;
 use crate::{Buffer, Target};
 use alloc::vec::Vec;
+use gimbal_base::Instant;
 use gimbal_config::MAX_TENANTS;
 use gimbal_roster::{Counters, DriveStats, TenantStats, Who};
 use gimbal_switch::TenantId;
@@ -23,11 +24,19 @@ pub(crate) struct Tenant {
     pub controllers: u16,
     /// Commands of closed queues that the drive still has.
     pub orphans: u32,
+    /// When the drive last ended one of its writes, or the like.
+    pub changed: Option<Instant>,
 }
 
 impl Tenant {
     pub fn table() -> Vec<Self> {
-        let unused = Self { counters: Counters::default(), who: None, controllers: 0, orphans: 0 };
+        let unused = Self {
+            counters: Counters::default(),
+            who: None,
+            controllers: 0,
+            orphans: 0,
+            changed: None,
+        };
         alloc::vec![unused; usize::from(VISITORS.0) + 1]
     }
 }

@@ -9,6 +9,7 @@
 
 extern crate alloc;
 
+mod challenge;
 mod receive;
 mod send;
 mod transfers;

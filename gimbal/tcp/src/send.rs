@@ -3,7 +3,7 @@
 //! The response is always sent, never folded into the data's SUCCESS flag: some hosts mishandle
 //! the flag, and the response carries the credit.
 
-use crate::{Connection, receive::Receiver};
+use crate::{Connection, challenge::Challenge, receive::Receiver};
 use gimbal_target::{Buffer, Ending, LARGE_BUFFER, QueueId, Target};
 use gimbal_wire::tcp::{
     DIGEST_LEN, Framing, Initialize, MAX_TERMINATE_DATA, ResponseCapsule, Terminate, Transfer,
@@ -30,6 +30,7 @@ pub(crate) struct Sender {
     from: usize,
     to: usize,
     data: Option<Progress>,
+    pub challenge: Challenge,
 }
 
 impl Sender {
@@ -55,7 +56,9 @@ impl Sender {
         violation: Violation,
         receiver: &Receiver,
     ) -> bool {
-        let is_due = !self.has_staged() && self.data.is_none() && target.is_open(queue);
+        let is_mid_pdu =
+            self.has_staged() || self.data.is_some() || self.challenge != Challenge::None;
+        let is_due = !is_mid_pdu && target.is_open(queue);
         if is_due {
             target.close(queue, Ending::Disconnected);
             self.stage(&violation.terminate(kind::C2H_TERM, receiver.header().len() as u32));
@@ -64,8 +67,13 @@ impl Sender {
         is_due
     }
 
+    /// Leaves out the first `len` bytes of what is staged.
+    pub fn skip(&mut self, len: usize) {
+        self.from += len;
+    }
+
     #[inline]
-    fn stage(&mut self, header: &(impl IntoBytes + Immutable)) {
+    pub fn stage(&mut self, header: &(impl IntoBytes + Immutable)) {
         (self.from, self.to) = (HEADER_AT, HEADER_AT);
         self.append(header.as_bytes());
     }
@@ -89,7 +97,7 @@ impl Sender {
     }
 
     #[inline]
-    fn stage_response<C: Crc32c>(&mut self, framing: Framing, completion: Completion) {
+    pub fn stage_response<C: Crc32c>(&mut self, framing: Framing, completion: Completion) {
         let header = framing.header(kind::RESPONSE, 0, 0);
         self.stage_with_digest::<C>(framing, &ResponseCapsule { header, completion });
     }
@@ -112,9 +120,9 @@ impl<C: Crc32c> Connection<C> {
     /// Writes what is due to the host into `out`, and returns how much.
     #[inline]
     pub fn send<B: Buffer>(&mut self, target: &mut Target<B>, out: &mut [u8]) -> usize {
-        let (sender, framing) = (&mut self.sender, self.framing.unwrap_or_default());
-        let mut written = 0;
+        let (framing, mut written) = (self.framing.unwrap_or_default(), 0);
         loop {
+            let sender = &mut self.sender;
             if sender.has_staged() {
                 let len = (sender.to - sender.from).min(out.len() - written);
                 out[written..][..len]
@@ -128,6 +136,14 @@ impl<C: Crc32c> Connection<C> {
                 && sender.terminate(target, self.queue, violation, &self.receiver)
             {
                 continue;
+            }
+            if sender.data.is_none()
+                && (sender.challenge != Challenge::None || target.needs_proof(self.queue))
+            {
+                if self.stage_challenge(target) {
+                    continue;
+                }
+                return written;
             }
             if sender.data.is_none()
                 && self.transfers.has_room()

@@ -211,6 +211,9 @@ impl<C: Crc32c> Connection<C> {
     ) -> Result<(), Starved> {
         self.catch_up(stack);
         let socket: &mut Socket<'_> = self.sockets.get_mut(self.handle);
+        if self.engine.awaits_receipt() && socket.may_send() && socket.send_queue() == 0 {
+            self.engine.all_received(target);
+        }
         // The room may come in two pieces, where the ring wraps.
         while self.engine.has_output(target)
             && socket.send(|out| {

@@ -57,6 +57,10 @@ impl fmt::Display for Event {
                         write!(f, "{host} failed to authenticate: {why}")
                     }
                     Notice::Dropped(why) => write!(f, "a queue was closed: {why}"),
+                    Notice::CacheLost => f.write_str(
+                        "the drive may have lost writes that were not flushed; their hosts' \
+                         flushes fail until they connect again",
+                    ),
                     Notice::NoEntropy => {
                         write!(f, "a host was refused: there is no entropy to authenticate it with")
                     }

@@ -11,8 +11,8 @@ use crate::{Event, Platform};
 use alloc::{boxed::Box, vec::Vec};
 use core::hash::{BuildHasherDefault, Hasher};
 use gimbal_base::{Instant, List};
-use gimbal_drivers::drive::{DriveQueue, Tag};
-use gimbal_drivers::{dma::DmaBuf, nic::NicQueue};
+use gimbal_drivers::drive::{DriveQueue, Health, Tag};
+use gimbal_drivers::{dma::DmaBuf, nic::NicQueue, nvme};
 use gimbal_target::{QueueId, RequestId, Target};
 
 /// The most connections that a port holds.
@@ -270,6 +270,9 @@ impl<D: DriveQueue, P: Platform> Port<D, P> {
     /// Looks after the drive, and has each connection with a timer running polled, unless it has since gone quiet.
     pub fn tick(&mut self, office: &Office<P>, now: Instant) {
         if let Some(health) = self.drive.as_mut().and_then(|drive| drive.supervise(now)) {
+            if health == Health::Resetting(nvme::Error::Fatal) {
+                self.target.lose_cache();
+            }
             office.report(&Event::Drive(self.number, health));
         }
         while let Some(index) = self.timed.take(&mut self.connections) {
