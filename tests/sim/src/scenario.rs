@@ -177,7 +177,17 @@ impl Scenario {
             let name = scenario.hosts.len();
             for name in [name, name + dice.pick(&[0, 0, 1])].into_iter().take(dice.pick(&[1, 1, 2]))
             {
-                scenario.hosts.push(HostSpec::draw(dice, name, tenant));
+                let host = HostSpec::draw(dice, name, tenant);
+                // Only so many small commands use up a tenant's small buffers.
+                let flood = HostSpec {
+                    depth: 160,
+                    burst: 250,
+                    largest: 1024,
+                    in_capsule: 8192,
+                    dawdles: false,
+                    ..host
+                };
+                scenario.hosts.push(if dice.one_in(6) { flood } else { host });
             }
         }
         scenario

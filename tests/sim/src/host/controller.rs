@@ -87,7 +87,7 @@ impl Controller {
         let mut data = ConnectData::default();
         (data.hostid, data.cntlid) = ((spec.name as u128).to_le_bytes(), self.cntlid);
         (data.subnqn, data.hostnqn) = (self.terms.subsystem.to_field(), self.terms.host.to_field());
-        let sqsize = if qid == 0 { 31 } else { 127 };
+        let sqsize = if qid == 0 { 31 } else { 255 };
         let connect = Connect { format: 0, qid: qid as u16, sqsize, kato_ms: spec.kato_ms };
         let reply = self.call(qid, connect.command(), Data::Out(data.as_bytes().to_vec())).await?;
         self.cntlid = reply.result as u16;

@@ -21,7 +21,7 @@ impl Workload {
     /// Whole blocks of the area, of up to `most` bytes.
     fn draw_sectors(&self, most: u64) -> Range<usize> {
         let (dice, shift) = (&self.stage.dice, self.disk.block_shift);
-        let blocks = dice.scaled(1..(most >> shift) + 1) as usize;
+        let blocks = dice.scaled(1..(most >> shift).max(1) + 1) as usize;
         let start = dice.within(0..=(AREA_SECTORS >> (shift - 9)) - blocks);
         start << (shift - 9)..(start + blocks) << (shift - 9)
     }
