@@ -20,7 +20,12 @@ pub(super) fn run(watch: &Watch, target: SocketAddr) {
     while !shared.state().closed {
         shared.state().doubted.retain(|&doubted| doubted != target);
         let listed = discover(target, &shared.impatient());
-        let outcome = listed.and_then(|listed| follow(shared, target, &listed));
+        let outcome = listed.and_then(|mut listed| {
+            // A target behind NAT lists an address of no use here, and none should be able to aim
+            // this host at another machine. So only the ports are taken from it.
+            listed.iter_mut().for_each(|drive| drive.address.set_ip(target.ip()));
+            follow(shared, target, &listed)
+        });
         let pause = if outcome.is_ok() { PERIOD } else { Duration::ZERO };
         watch.report(target, outcome);
         shared.wait(RETRY, |state| state.closed);

@@ -113,15 +113,6 @@ impl Volume {
     }
 }
 
-/// Clones of one volume are equal.
-impl PartialEq for Volume {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-impl Eq for Volume {}
-
 /// Such as `192.0.2.1:4420/1`: the drive's address and the namespace's id.
 impl fmt::Display for Volume {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
