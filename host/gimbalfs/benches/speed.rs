@@ -1,0 +1,178 @@
+//! `cargo bench -p gimbalfs`: the mount's speed beside `gimbalctl bench`, and the daemon's memory.
+//!
+//! The target is the image on one emulated core, with two drives in files, behind a tap.
+
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../tests/image/rig.rs"]
+mod rig;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::process::{ExitCode, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use gimbal_e2e::{Lan, Target, in_namespace};
+use rand::{Rng, SeedableRng, rngs::SmallRng};
+use rig::{Client, Process};
+use rustix::fs::{Advice, OFlags, fadvise};
+
+const MIB: usize = 1 << 20;
+const DRIVE_BYTES: u64 = 1 << 30;
+const FILE_BYTES: usize = 160 * MIB;
+/// Both sides are measured in turn this many times, since an emulated target's speed drifts.
+const ROUNDS: usize = 3;
+const SPAN: Duration = Duration::from_millis(1500);
+const FILES: usize = 100_000;
+
+fn main() -> ExitCode {
+    let Some(lan) = Lan::create() else {
+        // Consoles go to standard output, and figures to standard error.
+        let verbose = std::env::args().any(|argument| argument == "--verbose");
+        let consoles = if verbose { Stdio::inherit() } else { Stdio::null() };
+        let status = in_namespace().stdout(consoles).status().unwrap();
+        return ExitCode::from(u8::from(!status.success()));
+    };
+    let mut target = Target::new(&format!("allow_any_host = true\n{}", lan.target_config()), 2);
+    target.machine.network = lan.tap(1);
+    for file in &target.files {
+        File::options().write(true).open(&file.path).unwrap().set_len(DRIVE_BYTES).unwrap();
+    }
+    let _running = target.serve();
+    let client = Client::new(&format!("--target {}", lan.target_address()));
+    client.run("format --yes");
+    let daemon = client.mount("");
+
+    let path = client.dir.join("large");
+    eprintln!("{:44}{:>10}{:>12}{:>8}", "", "gimbalfs", "gimbalctl", "ratio");
+    eprintln!("{:44}{:10.1}", "Sequential write, two copies, MB/s", write(&path));
+    let megabytes = |ios_a_second: f64| ios_a_second * (128 << 10) as f64 / 1e6;
+    let large = || megabytes(raw(&lan, "--size 128K --pattern sequential --depth 8"));
+    compare("Sequential read, MB/s", || read(&path, OFlags::empty()), large);
+    compare("Sequential read, O_DIRECT, MB/s", || read(&path, OFlags::DIRECT), large);
+    let small = || raw(&lan, "--size 4K --depth 8");
+    compare("Random 4 KiB reads, 16 threads, a second", || scatter(&path, 16), small);
+    eprintln!("{:44}{:10.1}", "Random 4 KiB reads, 1 thread, a second", scatter(&path, 1));
+    fs::remove_file(path).unwrap();
+    for (name, threads) in [("1 thread", 1), ("16 threads", 16)] {
+        let name = format!("Synced 1 KiB appends, {name}, a second");
+        eprintln!("{name:44}{:10.1}", append(&client.dir, threads));
+    }
+
+    let start = Instant::now();
+    populate(&client.dir);
+    let rate = FILES as f64 / start.elapsed().as_secs_f64();
+    eprintln!("{:44}{rate:10.1}", "Files made, a second");
+    eprintln!("{:44}{:10.1}", "Peak memory with 100,000 files, MiB", peak_mib(&daemon));
+    daemon.stop();
+    let start = Instant::now();
+    let daemon = client.mount("");
+    eprintln!("{:44}{:10.1}", "Mounting them again, seconds", start.elapsed().as_secs_f64());
+    assert_eq!(fs::read_dir(client.dir.join("files")).unwrap().count(), FILES);
+    eprintln!("{:44}{:10.1}", "Peak memory after that, MiB", peak_mib(&daemon));
+    daemon.stop();
+    ExitCode::SUCCESS
+}
+
+/// Prints the median of each side, and their ratio.
+fn compare(name: &str, mount: impl Fn() -> f64, raw: impl Fn() -> f64) {
+    let rounds = [(); ROUNDS].map(|()| [mount(), raw()]);
+    let [mount, raw] = [0, 1].map(|side| {
+        let mut figures = rounds.map(|round| round[side]);
+        figures.sort_by(f64::total_cmp);
+        figures[ROUNDS / 2]
+    });
+    eprintln!("{name:44}{mount:10.1}{raw:12.1}{:7.0}%", 100.0 * mount / raw);
+}
+
+/// The reads a second that `gimbalctl bench` gets from both drives at once, as the mount uses both.
+/// Its region is one that the large file has filled, since holes in a drive's file read faster.
+fn raw(lan: &Lan, workload: &str) -> f64 {
+    let line = format!(
+        "gimbalctl --target {} --hostnqn nqn.2027-01.example:raw bench --warm-up 200ms --time {} \
+         --offset 64MiB --span 96MiB --tenant drive=0 --tenant drive=1 {workload}",
+        lan.target_address(),
+        SPAN.as_secs_f64()
+    );
+    let output = gimbalctl::Cli::parse_from(line.split_whitespace()).run();
+    assert_eq!(output.exit, gimbalctl::Exit::SUCCESS);
+    let tenants = output.json["tenants"].as_array().unwrap();
+    tenants.iter().map(|tenant| tenant["total"]["iops"].as_f64().unwrap()).sum()
+}
+
+/// How many times a second `threads` threads can, between them, run the steps that `prepare` gives.
+fn rate<S: FnMut()>(threads: u64, prepare: impl Fn(u64) -> S + Sync) -> f64 {
+    let start = Instant::now();
+    let work = |index| {
+        let mut step = prepare(index);
+        (0..).take_while(|_| start.elapsed() < SPAN).inspect(|_| step()).count()
+    };
+    let steps: usize = thread::scope(|scope| {
+        let threads: Vec<_> = (0..threads).map(|index| scope.spawn(move || work(index))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+    });
+    steps as f64 / start.elapsed().as_secs_f64()
+}
+
+fn open(path: &Path, flags: OFlags) -> File {
+    File::options().read(true).custom_flags(flags.bits() as i32).open(path).unwrap()
+}
+
+fn write(path: &Path) -> f64 {
+    let (mut file, mut data) = (File::create(path).unwrap(), vec![0; MIB]);
+    SmallRng::seed_from_u64(0).fill(&mut data[..]);
+    let start = Instant::now();
+    (0..FILE_BYTES / MIB).for_each(|_| file.write_all(&data).unwrap());
+    file.sync_all().unwrap();
+    FILE_BYTES as f64 / 1e6 / start.elapsed().as_secs_f64()
+}
+
+/// One reader, a mebibyte at a time. Each pass starts with nothing in the page cache.
+fn read(path: &Path, flags: OFlags) -> f64 {
+    let passes = rate(1, |_| {
+        let mut buffer = vec![0; MIB];
+        move || {
+            let file = open(path, flags);
+            fadvise(&file, 0, None, Advice::DontNeed).unwrap();
+            for offset in (0..FILE_BYTES as u64).step_by(MIB) {
+                file.read_exact_at(&mut buffer, offset).unwrap();
+            }
+        }
+    });
+    passes * FILE_BYTES as f64 / 1e6
+}
+
+fn scatter(path: &Path, threads: u64) -> f64 {
+    rate(threads, |seed| {
+        let (file, mut random) = (open(path, OFlags::DIRECT), SmallRng::seed_from_u64(seed));
+        move || {
+            let block = random.random_range(0..FILE_BYTES as u64 / 4096);
+            file.read_exact_at(&mut [0; 4096], block * 4096).unwrap();
+        }
+    })
+}
+
+fn append(dir: &Path, threads: u64) -> f64 {
+    rate(threads, |index| {
+        let mut log = File::create(dir.join(format!("log{index}"))).unwrap();
+        move || log.write_all(&[1; 1024]).and_then(|()| log.sync_data()).unwrap()
+    })
+}
+
+/// All in one directory, and each with some data.
+fn populate(dir: &Path) {
+    let folder = dir.join("files");
+    fs::create_dir(&folder).unwrap();
+    for n in 0..FILES {
+        fs::write(folder.join(format!("{n:06}.sst")), [1; 100]).unwrap();
+    }
+}
+
+fn peak_mib(daemon: &Process) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", daemon.child.id())).unwrap();
+    let kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+    kib.parse::<f64>().unwrap() / 1024.0
+}

@@ -1,0 +1,109 @@
+//! `gimbalfs`: the blobstore on the virtual view, mounted through FUSE. See `docs/gimbalfs.md`.
+
+#![forbid(unsafe_code)]
+
+mod attributes;
+mod control;
+mod drive;
+mod filesystem;
+mod mount;
+mod mount_point;
+mod pool;
+mod report;
+mod trace;
+mod workers;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::{Parser, Subcommand};
+use gimbal_blobstore::{FormatOptions, Owner, Store};
+use gimbal_cli::text::{printable, say, size, table};
+use gimbal_cli::{Refusal, exit};
+use rustix::process::{getegid, geteuid};
+
+use crate::pool::Access;
+use crate::report::Report;
+
+const HELP: &str = "\
+If the tenant has a secret, put it in the variable GIMBAL_SECRET or in --secret-file.
+
+Exit codes:
+  0 success   1 failure   2 bad arguments   3 unreachable   4 secret refused";
+
+/// A file system that keeps two copies of everything on the NVMe/TCP drives that this host is offered.
+#[derive(Parser)]
+#[command(name = "gimbalfs", version, after_help = HELP)]
+pub struct Cli {
+    #[command(flatten)]
+    access: Access,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Make an empty file system of all the namespaces that this host is offered
+    Format {
+        /// Go ahead. Without this, only list them
+        #[arg(long)]
+        yes: bool,
+        /// Also take namespaces that hold data. THIS DESTROYS THAT DATA
+        #[arg(long)]
+        force: bool,
+    },
+    /// Serve the file system at a directory, until it is unmounted or a signal comes
+    Mount(mount::Mount),
+    /// Show the drives, and whether everything has two copies
+    Status {
+        /// Where it is mounted, if it is
+        dir: Option<PathBuf>,
+    },
+    /// Check both copies of everything, and repair what can be
+    Scrub {
+        /// Where it is mounted, if it is
+        dir: Option<PathBuf>,
+    },
+}
+
+impl Cli {
+    /// The whole program: reads the process's arguments and runs the command.
+    pub fn main() -> ExitCode {
+        let Err(error) = gimbal_cli::arguments().and_then(|cli: Self| cli.run()) else {
+            return ExitCode::SUCCESS;
+        };
+        say(format_args!("error: {error:#}"));
+        exit::classify(&error).1.into()
+    }
+
+    fn run(&self) -> Result<()> {
+        match &self.command {
+            Command::Format { yes, force } => format(&self.access, *yes, *force),
+            Command::Mount(mount) => mount.run(&self.access),
+            Command::Status { dir } => Report::Status.show(&self.access, dir.as_deref()),
+            Command::Scrub { dir } => Report::Scrub.show(&self.access, dir.as_deref()),
+        }
+    }
+}
+
+fn format(access: &Access, yes: bool, force: bool) -> Result<()> {
+    let pool = access.connect(true, None)?;
+    pool.require_all()?;
+    let drives = pool.drives();
+    let rows = drives.iter().map(|drive| drive.info()).map(|info| [info.name, size(info.bytes)]);
+    print(&table(["NAMESPACE", "SIZE"], 1, rows));
+    if !yes {
+        bail!(Refusal::Usage("to make a file system of these namespaces, pass --yes".into()));
+    }
+    let owner = Owner { mode: 0o755, uid: geteuid().as_raw(), gid: getegid().as_raw() };
+    Store::format(drives, &FormatOptions { force, owner, ..FormatOptions::default() })?;
+    print("formatted\n");
+    Ok(())
+}
+
+/// Writes to standard output. A reader that has gone is no reason to fail, least of all for a mount.
+fn print(text: &str) {
+    _ = io::stdout().write_all(printable(text).as_bytes());
+}

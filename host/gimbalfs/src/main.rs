@@ -1,0 +1,5 @@
+//! The `gimbalfs` program.
+
+fn main() -> std::process::ExitCode {
+    gimbalfs::Cli::main()
+}
