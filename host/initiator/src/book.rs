@@ -78,10 +78,15 @@ impl Book {
         self.lanes[lane].push_back(key);
     }
 
-    /// The next command to send, and whether it is of the most urgent lane.
-    pub fn next(&mut self, max_bytes: u32, now: Instant) -> Option<((Command, Piece), bool)> {
+    /// The next command to send of the lanes that are `open`, and its lane.
+    pub fn next(
+        &mut self,
+        open: [bool; 3],
+        max_bytes: u32,
+        now: Instant,
+    ) -> Option<((Command, Piece), usize)> {
         loop {
-            let lane = self.take_turn()?;
+            let lane = self.take_turn(open)?;
             let key = self.lanes[lane][0];
             if !self.entries[key].request.is_allowed() {
                 self.lanes[lane].pop_front();
@@ -95,15 +100,17 @@ impl Book {
             if entry.cut as usize == entry.request.data.len() {
                 self.lanes[lane].pop_front();
             }
-            return Some((next, lane == 0));
+            return Some((next, lane));
         }
     }
 
     /// The most urgent lane that has a request and a turn. A round ends when there is none.
-    fn take_turn(&mut self) -> Option<usize> {
-        let mut waiting = (0..TURNS.len()).filter(|&lane| !self.lanes[lane].is_empty());
+    fn take_turn(&mut self, open: [bool; 3]) -> Option<usize> {
+        let open = (0..TURNS.len()).filter(|&lane| open[lane]);
+        let mut waiting = open.clone().filter(|&lane| !self.lanes[lane].is_empty());
         let lane = waiting.clone().find(|&lane| self.turns[lane] > 0).or_else(|| {
-            self.turns = TURNS;
+            // Not for those that cannot send, or the first of them would never run out of turns.
+            open.for_each(|lane| self.turns[lane] = TURNS[lane]);
             waiting.next()
         })?;
         self.turns[lane] -= 1;

@@ -12,7 +12,7 @@ use mio::{Events, Poll, Token, Waker};
 use crate::book::{Book, Owner};
 use crate::connection::Connection;
 use crate::queue::Shared;
-use crate::window::Window;
+use crate::window::{Class, Window};
 use crate::{Error, Limits, Options, Reply, Request};
 
 /// How often timeouts and the keep-alive are looked at.
@@ -184,7 +184,7 @@ impl Controller {
         let key = self.shared.book.open(request, owner);
         let command = self.shared.book.cut(key, u32::MAX);
         let queue = &mut self.connections[queue].queue;
-        queue.send(command, fabrics::ADMIN_CAPSULE_DATA, false, &mut self.shared);
+        queue.send(command, fabrics::ADMIN_CAPSULE_DATA, None, &mut self.shared);
     }
 
     fn alive(&self) -> Result<(), Error> {
@@ -228,17 +228,25 @@ impl Controller {
         let Limits { queues, depth, transfer_bytes, capsule_bytes } = self.limits;
         let (queues, depth) = (usize::from(queues), usize::from(depth));
         self.shared.now = Instant::now();
+        let Options { express, obey_credits, fixed_window, .. } = self.options;
+        let classes = [
+            if express { Class::Express } else { Class::Ordinary },
+            Class::Ordinary,
+            Class::Ordinary,
+        ];
+        let open =
+            |window: &Window| classes.map(|c| !obey_credits || window.is_open(c, fixed_window));
         while (self.in_flight() as usize) < queues * depth
-            && (!self.options.obey_credits || self.shared.window.is_open(self.options.fixed_window))
-            && let Some((command, urgent)) = self.shared.book.next(transfer_bytes, self.shared.now)
+            && let Shared { book, window, now } = &mut self.shared
+            && let Some((command, lane)) = book.next(open(window), transfer_bytes, *now)
         {
             let in_turn = (0..queues).map(|step| (self.last_queue + step) % queues + 1);
             let mut roomy = in_turn.filter(|&id| self.connections[id].queue.in_flight() < depth);
-            let suits = |&id: &usize| !self.options.express_queue || (id == 1) == urgent;
+            let suits = |&id: &usize| !express || (id == 1) == (lane == 0);
             self.last_queue = (roomy.clone().find(suits).or_else(|| roomy.next()))
                 .expect("fewer commands are in flight than the queues hold");
             let queue = &mut self.connections[self.last_queue].queue;
-            queue.send(command, capsule_bytes, true, &mut self.shared);
+            queue.send(command, capsule_bytes, Some(classes[lane]), &mut self.shared);
         }
     }
 

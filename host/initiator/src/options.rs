@@ -28,9 +28,10 @@ pub struct Options {
     /// What stands for the credit until the target gives one, which most never do. Default all that
     /// the queues hold.
     pub fixed_window: u16,
-    /// Keep the first of several IO queues for the most urgent requests, so that they do not wait
-    /// behind bulk data in a TCP stream. Default off.
-    pub express_queue: bool,
+    /// Give the most urgent requests a window of their own, and the first of several IO queues, so
+    /// that they wait neither for slow writes to end nor behind bulk data in a TCP stream. Twice the
+    /// credit may then be in flight. Default off.
+    pub express: bool,
     /// Ask for submission queue flow control. With it off, a target may end a read without a
     /// completion, and so without a credit. Default on.
     pub flow_control: bool,
@@ -53,18 +54,18 @@ impl Options {
             data_digest: false,
             obey_credits: true,
             fixed_window: u16::MAX,
-            express_queue: false,
+            express: false,
             flow_control: true,
             keep_alive: Duration::from_secs(30),
             timeout: Duration::from_secs(30),
         }
     }
 
-    /// The defaults for a [`View`](crate::view::View): two queues of which one is express, a fixed
+    /// The defaults for a [`View`](crate::view::View): two queues, [`Self::express`], a fixed
     /// window of 32, and a keep-alive time of 10 s.
     pub fn for_view(host: Nqn) -> Self {
         let keep_alive = Duration::from_secs(10);
-        Self { queues: 2, express_queue: true, fixed_window: 32, keep_alive, ..Self::new(host) }
+        Self { queues: 2, express: true, fixed_window: 32, keep_alive, ..Self::new(host) }
     }
 
     pub(crate) fn digests(&self) -> u8 {

@@ -17,7 +17,7 @@ use crate::Error;
 use crate::book::{Book, Piece};
 use crate::pdu::{Crc, Outbox};
 use crate::request::sends_data;
-use crate::window::Window;
+use crate::window::{Class, Window};
 
 /// A command id is a slot and, above these bits, a count that exposes stale answers.
 const SLOT_BITS: u32 = 12;
@@ -38,8 +38,8 @@ struct Slot {
     cid: u16,
     piece: Piece,
     sends_data: bool,
-    /// Whether it counts against the credit window.
-    credited: bool,
+    /// The credit window that it counts against, if any.
+    class: Option<Class>,
     /// Bytes of the piece received, or put in the outbox.
     moved: u32,
     bad_digest: bool,
@@ -96,7 +96,7 @@ impl Queue {
         &mut self,
         (mut command, piece): (Command, Piece),
         capsule_bytes: u32,
-        credited: bool,
+        class: Option<Class>,
         shared: &mut Shared,
     ) {
         let sends_data = sends_data(&command);
@@ -108,14 +108,14 @@ impl Queue {
             cid: command.cid,
             piece,
             sends_data,
-            credited,
+            class,
             moved: inline,
             bad_digest: false,
             position: self.outbox.position(),
             since: shared.now,
         });
-        if credited {
-            shared.window.take();
+        if let Some(class) = class {
+            shared.window.take(class);
         }
         let data = &shared.book.data(piece)[..inline as usize];
         self.outbox.push(kind::COMMAND, 0, data, |header| CommandCapsule { header, command });
@@ -255,7 +255,7 @@ impl Queue {
         let completion = capsule.completion;
         let index = self.find(completion.cid, offset_of!(ResponseCapsule, completion.cid))?;
         // A failure carries no credit, which is no reason to open the window.
-        if self.slots[index].credited && completion.status().is_ok() {
+        if self.slots[index].class.is_some() && completion.status().is_ok() {
             shared.window.credit = completion.credit();
         }
         self.complete(index, completion, shared)
@@ -277,8 +277,8 @@ impl Queue {
                 completion.status_phase = Status::TRANSIENT_TRANSPORT.to_field();
             }
         }
-        if slot.credited {
-            shared.window.release();
+        if let Some(class) = slot.class {
+            shared.window.release(class);
         }
         shared.book.complete(slot.piece, completion, shared.now);
         Ok(())

@@ -6,34 +6,54 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+/// The window that a command counts against.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    Ordinary,
+    /// See [`Options::express`](crate::Options::express).
+    Express,
+}
+
 /// One controller's part in its tenant's window.
 #[derive(Default)]
 pub struct Window {
     /// The latest credit. Zero is none.
     pub credit: u16,
     own: u32,
+    express: u32,
     tenant: Arc<AtomicU32>,
 }
 
 impl Window {
     /// One command is always allowed, since only our own completions wake us to look again.
-    pub fn is_open(&self, fixed: u16) -> bool {
-        let size = if self.credit == 0 { fixed } else { self.credit };
-        self.own == 0 || self.tenant.load(Relaxed) < size.into()
+    pub fn is_open(&self, class: Class, fixed: u16) -> bool {
+        let size = if self.credit == 0 { fixed.max(1) } else { self.credit }.into();
+        match class {
+            Class::Ordinary => self.own == 0 || self.tenant.load(Relaxed) < size,
+            Class::Express => self.express < size,
+        }
     }
 
     pub fn in_flight(&self) -> u32 {
-        self.own
+        self.own + self.express
     }
 
-    pub fn take(&mut self) {
-        self.own += 1;
-        self.tenant.fetch_add(1, Relaxed);
+    pub fn take(&mut self, class: Class) {
+        if class == Class::Express {
+            self.express += 1;
+        } else {
+            self.own += 1;
+            self.tenant.fetch_add(1, Relaxed);
+        }
     }
 
-    pub fn release(&mut self) {
-        self.own -= 1;
-        self.tenant.fetch_sub(1, Relaxed);
+    pub fn release(&mut self, class: Class) {
+        if class == Class::Express {
+            self.express -= 1;
+        } else {
+            self.own -= 1;
+            self.tenant.fetch_sub(1, Relaxed);
+        }
     }
 
     pub fn join(&mut self, other: &Self) {

@@ -115,23 +115,41 @@ fn the_volumes_of_a_drive_share_its_credit_or_the_fixed_window() {
 }
 
 #[test]
-fn urgent_io_overtakes_on_a_queue_of_its_own_and_starves_none() {
+fn waiting_io_goes_by_priority_and_none_is_starved() {
     let (target, gate) = gated(1);
     let (_view, volume) = one(&target, &options());
     volume.run(Io::flush()).unwrap();
     let shut = gate.lock();
     drop(submit_all(&volume, [Io::flush()]));
     eventually(|| target.ios().len() == 2);
-    let bulk = submit_all(&volume, (0..100).map(|_| read(0).priority(Priority::Low)));
-    let urgent = submit_all(&volume, (0..100).map(|_| read(1).priority(Priority::High)));
+    let outcomes = [(0, Priority::Low), (1, Priority::Normal), (2, Priority::High)].map(
+        |(block, priority)| submit_all(&volume, (0..100).map(|_| read(block).priority(priority))),
+    );
     drop(shut);
-    assert_eq!(bulk.iter().chain(urgent).filter(Result::is_ok).count(), 200);
+    assert_eq!(outcomes.iter().flatten().filter(Result::is_ok).count(), 300);
 
-    let bulk_among_first = target.ios()[2..][..90].iter().filter(|io| io.lba() == 0).count();
-    assert!((8..=12).contains(&bulk_among_first), "{bulk_among_first}");
+    let ordinary = target.ios().into_iter().skip(2).filter(|io| io.lba() < 2);
+    let low_among_first = ordinary.take(90).filter(|io| io.lba() == 0).count();
+    assert!((28..=32).contains(&low_among_first), "{low_among_first}");
     for (qid, _, command) in target.state().commands.iter().filter(|c| c.0 != 0).skip(2) {
-        assert_eq!((*qid, command.cdw13), if command.lba() == 1 { (1, 0x30) } else { (2, 0x10) });
+        assert_eq!(
+            (*qid, command.cdw13),
+            [(2, 0x10), (2, 0x20), (1, 0x30)][command.lba() as usize]
+        );
     }
+}
+
+#[test]
+fn stalled_writes_hold_up_no_urgent_read() {
+    let target = deaf(false, io::WRITE, 2);
+    let (_view, volume) = one(&target, &options());
+    volume.run(Io::flush()).unwrap();
+    drop(submit_all(&volume, (0..9).map(|_| Io::write(0, vec![1; 512]))));
+    eventually(|| target.ios().len() == 3);
+    let reads = submit_all(&volume, (0..50).map(|block| read(block).priority(Priority::High)));
+    assert_eq!(reads.iter().filter(Result::is_ok).count(), 50);
+    assert!(target.ios().len() == 53 && target.state().peak_in_flight <= 4);
+    target.hang_up();
 }
 
 #[test]

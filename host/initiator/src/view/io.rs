@@ -8,7 +8,7 @@ use crate::{Error, Namespace, Request};
 /// target orders the tenant's reads and writes by it too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Priority {
-    /// Somebody is waiting for it. It has a TCP connection that bulk data does not hold up.
+    /// Somebody is waiting for it. It has a window and a TCP connection that the others cannot fill.
     High,
     /// The default.
     #[default]
