@@ -15,13 +15,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use gimbal_e2e::{Lan, Target, in_namespace};
+use gimbal_e2e::{Lan, in_namespace};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
-use rig::{Client, Process};
+use rig::{Client, Process, target};
 use rustix::fs::{Advice, OFlags, fadvise};
 
 const MIB: usize = 1 << 20;
-const DRIVE_BYTES: u64 = 1 << 30;
+const DRIVE_MIB: u64 = 1024;
 const FILE_BYTES: usize = 160 * MIB;
 /// Both sides are measured in turn this many times, since an emulated target's speed drifts.
 const ROUNDS: usize = 3;
@@ -36,14 +36,10 @@ fn main() -> ExitCode {
         let status = in_namespace().stdout(consoles).status().unwrap();
         return ExitCode::from(u8::from(!status.success()));
     };
-    let mut target = Target::new(&format!("allow_any_host = true\n{}", lan.target_config()), 2);
-    target.machine.network = lan.tap(1);
-    for file in &target.files {
-        File::options().write(true).open(&file.path).unwrap().set_len(DRIVE_BYTES).unwrap();
-    }
+    let target = target(2, DRIVE_MIB, Some(&lan));
     let _running = target.serve();
-    let client = Client::new(&format!("--target {}", lan.target_address()));
-    client.run("format --yes");
+    let client = Client::on(&lan);
+    client.run("format --yes --force");
     let daemon = client.mount("");
 
     let path = client.dir.join("large");

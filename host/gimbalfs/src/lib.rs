@@ -6,6 +6,7 @@ mod attributes;
 mod control;
 mod drive;
 mod filesystem;
+mod members;
 mod mount;
 mod mount_point;
 mod pool;
@@ -17,12 +18,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::{Parser, Subcommand};
-use gimbal_blobstore::{FormatOptions, Owner, Store};
-use gimbal_cli::text::{printable, say, size, table};
-use gimbal_cli::{Refusal, exit};
-use rustix::process::{getegid, geteuid};
+use gimbal_cli::exit;
+use gimbal_cli::text::{printable, say};
 
 use crate::pool::Access;
 use crate::report::Report;
@@ -46,16 +45,11 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Make an empty file system of all the namespaces that this host is offered
-    Format {
-        /// Go ahead. Without this, only list them
-        #[arg(long)]
-        yes: bool,
-        /// Also take namespaces that hold data. THIS DESTROYS THAT DATA
-        #[arg(long)]
-        force: bool,
-    },
+    Format(members::Consent),
     /// Serve the file system at a directory, until it is unmounted or a signal comes
     Mount(mount::Mount),
+    /// Put a blank namespace in the place of one that is lost, and copy data to it. Unmount first
+    Replace(members::Replace),
     /// Show the drives, and whether everything has two copies
     Status {
         /// Where it is mounted, if it is
@@ -80,27 +74,13 @@ impl Cli {
 
     fn run(&self) -> Result<()> {
         match &self.command {
-            Command::Format { yes, force } => format(&self.access, *yes, *force),
+            Command::Format(consent) => members::format(&self.access, consent),
+            Command::Replace(replace) => replace.run(&self.access),
             Command::Mount(mount) => mount.run(&self.access),
             Command::Status { dir } => Report::Status.show(&self.access, dir.as_deref()),
             Command::Scrub { dir } => Report::Scrub.show(&self.access, dir.as_deref()),
         }
     }
-}
-
-fn format(access: &Access, yes: bool, force: bool) -> Result<()> {
-    let pool = access.connect(true, None)?;
-    pool.require_all()?;
-    let drives = pool.drives();
-    let rows = drives.iter().map(|drive| drive.info()).map(|info| [info.name, size(info.bytes)]);
-    print(&table(["NAMESPACE", "SIZE"], 1, rows));
-    if !yes {
-        bail!(Refusal::Usage("to make a file system of these namespaces, pass --yes".into()));
-    }
-    let owner = Owner { mode: 0o755, uid: geteuid().as_raw(), gid: getegid().as_raw() };
-    Store::format(drives, &FormatOptions { force, owner, ..FormatOptions::default() })?;
-    print("formatted\n");
-    Ok(())
 }
 
 /// Writes to standard output. A reader that has gone is no reason to fail, least of all for a mount.

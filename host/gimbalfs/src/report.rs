@@ -60,19 +60,24 @@ impl Report {
 
     /// Prints the report of the mount at `dir`, or else of the store, which must not be in use.
     pub fn show(self, access: &Access, dir: Option<&Path>) -> Result<()> {
-        let text = match dir {
-            Some(dir) => self.ask(dir).with_context(|| dir.display().to_string())?,
+        match dir {
+            Some(dir) => Self::print(&self.ask(dir).with_context(|| dir.display().to_string())?),
             None => {
                 let pool = access.connect(true, None)?;
-                let store = pool.open(Options::default())?;
-                let text = self.make(&store);
-                store.close()?;
-                text
+                self.show_and_close(&pool.open(Options::default())?)
             }
-        };
+        }
+    }
+
+    pub fn show_and_close(self, store: &Store) -> Result<()> {
+        let shown = Self::print(&self.make(store));
+        shown.and(store.close().map_err(Into::into))
+    }
+
+    fn print(text: &str) -> Result<()> {
         let last = text.lines().last().unwrap_or_default();
         let Some(failure) = last.strip_prefix(FAILURE) else {
-            crate::print(&text);
+            crate::print(text);
             return Ok(());
         };
         crate::print(&text[..text.len() - last.len() - 1]);

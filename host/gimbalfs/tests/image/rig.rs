@@ -1,11 +1,11 @@
 //! Runs `gimbalfs`, and leaves no process or mount behind. The benchmark uses this too.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 
-use gimbal_e2e::{Terminal, eventually};
+use gimbal_e2e::{Lan, Target, Terminal, eventually};
 use gimbal_qemu::{Symbols, die_with_parent};
 use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::{Pid, Signal, kill_process};
@@ -58,6 +58,20 @@ impl Drop for Process {
     }
 }
 
+/// The image with blank drives of `mib` each, which any host may use. It is on `lan`, or else on
+/// loopback.
+pub fn target(drives: u16, mib: u64, lan: Option<&Lan>) -> Target {
+    let network = lan.map(Lan::target_config).unwrap_or_default();
+    let mut target = Target::new(&format!("allow_any_host = true\n{network}"), drives);
+    if let Some(lan) = lan {
+        target.machine.network = lan.tap(1);
+    }
+    for file in &target.files {
+        File::options().write(true).open(&file.path).unwrap().set_len(mib << 20).unwrap();
+    }
+    target
+}
+
 /// Runs a script that must succeed, and returns its output.
 #[track_caller]
 pub fn shell(dir: &Path, script: &str) -> String {
@@ -83,6 +97,11 @@ impl Client {
         let dir = home.path().join("mount point");
         fs::create_dir(&dir).unwrap();
         Self { dir, home, secret: String::new(), options: options.into() }
+    }
+
+    /// One that uses the target on `lan`.
+    pub fn on(lan: &Lan) -> Self {
+        Self::new(&format!("--target {}", lan.target_address()))
     }
 
     /// Starts `gimbalfs`. The word `DIR` stands for the mount point.

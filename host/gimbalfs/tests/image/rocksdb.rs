@@ -6,16 +6,17 @@ use gimbal_e2e::{Guest, Lan, Target, isolated};
 use rustix::process::Signal;
 
 use crate::database::{Database, KEYS};
-use crate::rig::Client;
+use crate::rig::{Client, target};
 use crate::view;
 
-const OPEN: &str = "allow_any_host = true\n";
+/// Small, since `format` reads all of a drive.
+const DRIVE_MIB: u64 = 48;
 const DIRECT: &str = "--use_direct_reads --use_direct_io_for_flush_and_compaction";
 
 #[test]
 fn every_key_survives_a_remount_and_a_killed_daemon() {
-    isolated(|_| {
-        let (target, client) = (Target::new(OPEN, 2), Client::new(""));
+    isolated(|lan| {
+        let (target, client) = (target(2, DRIVE_MIB, Some(lan)), Client::on(lan));
         let _running = target.serve();
         client.fails("mount DIR", 1, "no store was found");
         client.fails("format", 2, "pass --yes");
@@ -25,7 +26,7 @@ fn every_key_survives_a_remount_and_a_killed_daemon() {
         let daemon = client.mount("");
         filled.fill(KEYS, "");
         client.fails("mount DIR", 1, "another gimbalfs is serving");
-        let other = Client::new("");
+        let other = Client::on(lan);
         other.fails("mount DIR", 1, "in use");
         other.fails("format --yes --force", 1, "in use");
         daemon.stop();
@@ -52,7 +53,7 @@ fn every_key_survives_a_remount_and_a_killed_daemon() {
 #[test]
 fn every_key_survives_a_killed_target_and_a_missing_drive() {
     isolated(|_| {
-        let (mut target, client) = (Target::new(OPEN, 3), Client::new(""));
+        let (mut target, client) = (target(3, DRIVE_MIB, None), Client::new(""));
         let running = target.serve();
         client.run("format --yes");
         let [cut, paused, degraded] =
@@ -97,11 +98,9 @@ fn every_key_survives_a_killed_target_and_a_missing_drive() {
 }
 
 #[test]
-fn either_of_two_targets_is_enough() {
+fn either_of_two_targets_is_enough_and_one_can_be_replaced() {
     isolated(|lan| {
-        let near = Target::new(OPEN, 1);
-        let mut far = Target::new(&format!("{OPEN}{}", lan.target_config()), 1);
-        far.machine.network = lan.tap(1);
+        let (near, far) = (target(1, DRIVE_MIB, None), target(1, DRIVE_MIB, Some(lan)));
         let client = Client::new(&format!("--target 127.0.0.1 --target {}", lan.target_address()));
         let [first, second] = ["first", "second"].map(|name| Database::at(&client.dir, name));
         let far_running = far.serve();
@@ -116,11 +115,19 @@ fn either_of_two_targets_is_enough() {
         let daemon = client.mount("");
         assert_eq!(first.verified_keys(), 3000);
         second.fill(2000, DIRECT);
-        let _near_running = near.serve();
+        let near_running = near.serve();
         client.await_health();
         daemon.stop();
 
+        // All that the new drive gets has been through the target that was away.
         drop(far_running);
+        let new = target(1, DRIVE_MIB, Some(lan));
+        let _new_running = new.serve();
+        let namespace = format!("{}:4420/1", lan.target_address());
+        client.fails("replace 127.0.0.1:4420/2 --yes", 2, "is not offered");
+        assert!(client.run("status").contains("degraded"));
+        client.run(&format!("replace {namespace} --yes"));
+        drop(near_running);
         let daemon = client.mount("");
         assert_eq!([&first, &second].map(Database::verified_keys), [3000, 2000]);
         daemon.stop();
@@ -130,9 +137,9 @@ fn either_of_two_targets_is_enough() {
 #[test]
 fn linux_will_do_as_a_target() {
     isolated(|lan| {
-        let drives = Target::new("", 2);
+        let drives = target(2, DRIVE_MIB, None);
         let _linux = nvmet(lan, &drives);
-        let client = Client::new(&format!("--target {}", lan.target_address()));
+        let client = Client::on(lan);
         client.run("format --yes");
         let database = Database::at(&client.dir, "db");
         let daemon = client.mount("");

@@ -4,12 +4,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use gimbal_e2e::{Lan, PATIENCE, Target, eventually, isolated};
+use gimbal_e2e::{Lan, PATIENCE, eventually, isolated};
 use gimbal_initiator::Options;
 use gimbal_initiator::view::{Io, IoError, Priority, View, Volume};
 use gimbal_wire::tcp::DISCOVERY_PORT;
 
-use crate::rig::shell;
+use crate::rig::{shell, target};
 
 fn open(lan: &Lan, timeout: Duration) -> (View, Volume) {
     let host = "nqn.2027-01.example:view".parse().unwrap();
@@ -52,8 +52,7 @@ pub fn a_late_write_lands_before_the_next(lan: &Lan) {
 #[test]
 fn the_view_shows_credits_and_fences_a_lost_connection() {
     isolated(|lan| {
-        let mut target = Target::new(&format!("allow_any_host = true\n{}", lan.target_config()), 1);
-        target.machine.network = lan.tap(1);
+        let target = target(1, 16, Some(lan));
         let _running = target.serve();
         let (view, volume) = open(lan, PATIENCE);
         let (offset, data) = (8 << 20, vec![7; 1 << 20]);
