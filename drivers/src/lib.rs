@@ -1,4 +1,4 @@
-//! PCIe, NVMe, NIC and UART drivers.
+//! PCIe, NVMe, NIC, GIC and UART drivers.
 //!
 //! The per-core loop sees devices only through [`nic::NicQueue`] and [`drive::DriveQueue`]. Both
 //! move buffers: a [`dma::DmaBuf`] given to a device comes back with its completion.
@@ -11,6 +11,7 @@ pub mod bnxt;
 pub mod clock;
 pub mod dma;
 pub mod drive;
+pub mod gic;
 pub mod iproc;
 pub mod mmio;
 pub mod nic;

@@ -1,6 +1,11 @@
 //! Serial consoles. They only transmit, and keep the line settings that firmware chose.
 
+use crate::clock::Clock;
 use crate::mmio::Registers;
+use gimbal_base::Span;
+
+/// Far longer than a full FIFO takes at any usual rate.
+const TIMEOUT: Span = Span::from_secs(1);
 
 /// Both designs have it first.
 const DATA: usize = 0x00;
@@ -53,10 +58,52 @@ impl<R: Registers> Uart<R> {
     }
 }
 
+/// Waits for a UART, but not for ever, and not again for one that has stayed stuck.
+#[derive(Debug)]
+pub struct Sender<R> {
+    uart: Uart<R>,
+    is_stuck: bool,
+}
+
+impl<R: Registers> Sender<R> {
+    /// Sends through `uart`.
+    pub fn new(uart: Uart<R>) -> Self {
+        Self { uart, is_stuck: false }
+    }
+
+    /// Queues `byte`, if there is room.
+    #[must_use]
+    pub fn try_send(&mut self, byte: u8) -> bool {
+        self.uart.try_send(byte)
+    }
+
+    /// Queues `byte`, or drops it if the UART is stuck.
+    pub fn send(&mut self, byte: u8, clock: &impl Clock) {
+        self.wait(clock, |uart| uart.try_send(byte));
+    }
+
+    /// Waits until every queued byte has left the wire.
+    pub fn flush(&mut self, clock: &impl Clock) {
+        self.wait(clock, |uart| uart.is_idle());
+    }
+
+    fn wait(&mut self, clock: &impl Clock, mut done: impl FnMut(&mut Uart<R>) -> bool) {
+        let limit = if self.is_stuck { Span::ZERO } else { TIMEOUT };
+        self.is_stuck = clock.wait(limit, || done(&mut self.uart).then_some(())).is_none();
+    }
+}
+
 #[cfg(test)]
 pub(crate) mod tests {
     use super::*;
-    use core::cell::RefCell;
+    use core::cell::{Cell, RefCell};
+    use gimbal_base::Instant;
+
+    /// Each reading is a millisecond after the last.
+    pub(crate) fn hasty_clock() -> impl Clock {
+        let now = Cell::new(Instant::ZERO);
+        move || now.replace(now.get() + Span::from_millis(1))
+    }
 
     /// A device that takes only 32-bit accesses. Its function gets the offset, and what is written.
     pub(crate) struct Words<F>(pub F);
@@ -106,6 +153,21 @@ pub(crate) mod tests {
         plain(&words).write32(0x18, 0x28);
         assert!(!uart.try_send(b'b') && !uart.is_idle());
         assert_eq!(words.borrow()[0], u32::from(b'a'));
+    }
+
+    #[test]
+    fn a_stuck_uart_is_waited_for_once_until_it_moves_again() {
+        let (words, clock) = (RefCell::new([0; 16]), hasty_clock());
+        let mut sender = Sender::new(Uart::DesignWare(plain(&words)));
+        for round in 1..=2 {
+            plain(&words).write32(0x14, 0);
+            (0..100).for_each(|_| sender.send(0xff, &clock));
+            sender.flush(&clock);
+            assert_eq!((clock.now() - Instant::ZERO).millis() / 1000, round.into());
+            plain(&words).write32(0x14, 0x60);
+            sender.send(round, &clock);
+            assert_eq!(words.borrow()[0], u32::from(round));
+        }
     }
 
     #[test]

@@ -61,7 +61,9 @@ impl<R: Registers> Net<R> {
         clock: &impl Clock,
     ) -> Result<Self, Error> {
         let mut channel = Channel::new(function, arena, clock)?;
-        // DMA has to come before the reset, because firmware answers by it.
+        // Firmware answers by DMA, so its own reset comes too late for rings that the card still
+        // has from before a restart.
+        function.reset(config, clock).ok_or(Error::Timeout("a function level reset"))?;
         let vectors = function.start(config, options.interrupts) as u16;
         Self::run(&mut channel, function, options, vectors, arena)
             .inspect_err(|_| function.stop(config))

@@ -66,6 +66,13 @@ impl<R: Registers> Controller<R> {
         Ok(!self.status()?.is_set(CSTS::RDY))
     }
 
+    /// Whether the reset of a running drive is over, so that it touches no buffer again. One in a
+    /// fatal state may show no readiness even before its reset, which also clears that state.
+    pub fn has_stopped(&self) -> Result<bool, Error> {
+        let status = self.status()?;
+        Ok(!status.is_set(CSTS::RDY) && !status.is_set(CSTS::CFS))
+    }
+
     /// Starts the controller, with admin queues of `entries` at these addresses.
     pub fn enable(&self, entries: u16, [submissions, completions]: [u64; 2]) {
         let last = u32::from(entries - 1);

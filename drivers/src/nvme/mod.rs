@@ -20,6 +20,8 @@ use gimbal_wire::{Command, QueueKind, Status};
 use queue::QueuePair;
 use recovery::{Phase, Recovery};
 
+pub use bring_up::Candidate;
+
 /// The PCI class of an NVMe IO controller.
 pub const CLASS: u32 = 0x01_08_02;
 

@@ -1,7 +1,8 @@
 //! Noticing that a drive has hung, failed or gone, and resetting it without waiting for it.
 //!
 //! Hosts give a command 30 seconds. One that the drive keeps for [`COMMAND_TIMEOUT`] has its answer
-//! within [`RESET_TIMEOUT`] more.
+//! within [`RESET_TIMEOUT`] more. Others wait behind it, so a drive that its resets do not cure is
+//! given up within those 30 seconds too.
 
 use super::bring_up::{ADMIN_ENTRIES, ADMIN_TIMEOUT, creation};
 use super::{Error, Nvme};
@@ -11,8 +12,12 @@ use gimbal_base::{Instant, Span};
 use gimbal_wire::Status;
 
 const CHECK_EVERY: Span = Span::from_secs(1);
+/// After a reset: just long enough for the commands that have waited to be sent.
+const FIRST_CHECK: Span = Span::from_millis(50);
 /// In checks.
 const COMMAND_TIMEOUT: u8 = 15;
+/// For the commands that are sent right after a reset.
+const TRIAL_TIMEOUT: u8 = 3;
 const RESET_TIMEOUT: Span = Span::from_secs(10);
 /// How long new commands wait for a reset. After that they fail at once until it is over.
 const HOLD: Span = Span::from_secs(5);
@@ -36,6 +41,8 @@ pub(super) struct Recovery {
     due: Instant,
     began: Instant,
     resets: u8,
+    /// How many more checks apply [`TRIAL_TIMEOUT`].
+    trial: u8,
     /// Whether new commands are to wait.
     pub holding: bool,
 }
@@ -65,7 +72,7 @@ impl<R: Registers> Nvme<R> {
         match self.phase {
             Phase::Running if late => return self.check(now),
             Phase::Running | Phase::Failed => {}
-            Phase::Disabling if !self.controller.is_disabled()? => {
+            Phase::Disabling if !self.controller.has_stopped()? => {
                 return waiting("its reset", RESET_TIMEOUT);
             }
             Phase::Disabling => {
@@ -99,17 +106,22 @@ impl<R: Registers> Nvme<R> {
 
     fn check(&mut self, now: Instant) -> Result<Option<Health>, Error> {
         self.recovery.due = now + CHECK_EVERY;
+        let limit = if self.recovery.trial > 0 { TRIAL_TIMEOUT } else { COMMAND_TIMEOUT };
+        self.recovery.trial = self.recovery.trial.saturating_sub(1);
         let cause = match (self.controller.is_ready(), self.admin.age().max(self.io.age())) {
             (Err(Error::Gone), _) => return Err(Error::Gone),
             (Err(_) | Ok(false), _) => Error::Fatal,
-            (_, ..=COMMAND_TIMEOUT) => return Ok(None),
-            _ => {
-                Error::Timeout { step: "a command", limit: Span::from_secs(COMMAND_TIMEOUT.into()) }
-            }
+            (_, age) if age <= limit => return Ok(None),
+            _ => Error::Timeout { step: "a command", limit: Span::from_secs(limit.into()) },
         };
         let earlier = if now < self.recovery.began + PROBATION { self.recovery.resets } else { 0 };
-        self.recovery =
-            Recovery { due: now + RESET_TIMEOUT, began: now, resets: earlier + 1, holding: true };
+        self.recovery = Recovery {
+            due: now + RESET_TIMEOUT,
+            began: now,
+            resets: earlier + 1,
+            trial: TRIAL_TIMEOUT + 1,
+            holding: true,
+        };
         self.phase = Phase::Disabling;
         self.controller.disable();
         Ok(Some(Health::Resetting(cause)))
@@ -119,7 +131,7 @@ impl<R: Registers> Nvme<R> {
     fn create(&mut self, sent: usize, now: Instant) {
         self.admin.acknowledge();
         let Some(&(_, command, address)) = creation(&self.io, self.interrupts).get(sent) else {
-            (self.phase, self.recovery.due) = (Phase::Running, now + CHECK_EVERY);
+            (self.phase, self.recovery.due) = (Phase::Running, now + FIRST_CHECK);
             return;
         };
         self.admin.submit_at(&command, address);

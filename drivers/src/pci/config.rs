@@ -104,3 +104,15 @@ pub(super) mod command {
     pub const MEMORY: u32 = OFF | 1 << 1;
     pub const MEMORY_AND_DMA: u32 = MEMORY | 1 << 2;
 }
+
+/// In the PCI Express capability.
+pub(super) mod express {
+    pub const DEVICE_CAPABILITIES: u16 = 4;
+    pub const CAN_RESET: u32 = 1 << 28;
+    pub const DEVICE_CONTROL: u16 = 8;
+    pub const PAYLOAD_SHIFT: u32 = 5;
+    pub const NO_SNOOP: u32 = 1 << 11;
+    pub const RESET: u32 = 1 << 15;
+    pub const ROOT_PORT: u32 = 4;
+    pub const DOWNSTREAM_PORT: u32 = 6;
+}

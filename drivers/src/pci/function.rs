@@ -1,14 +1,19 @@
 //! One function, as its driver gets it: capabilities, mapped BARs, DMA and MSI-X.
 
-use super::config::{Address, ConfigSpace, command, offset};
+use super::config::{Address, ConfigSpace, command, express, offset};
+use crate::clock::Clock;
 use crate::mmio::Registers;
 use alloc::vec::Vec;
+use gimbal_base::Span;
 
 const HAS_CAPABILITIES: u32 = 1 << 20;
 const MSI_ENABLE: u32 = 1 << 16;
 const MSIX_MASK_ALL: u32 = 1 << 30;
 const MSIX_ENABLE: u32 = 1 << 31;
 const MSIX_ENTRY: usize = 16;
+/// How long a function must be left alone after its reset, and how much longer it may then take.
+const RESET_PAUSE: Span = Span::from_millis(100);
+const RESET_TIMEOUT: Span = Span::from_secs(5);
 
 /// The write that raises one interrupt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,6 +90,28 @@ impl<R: Registers> Function<R> {
     /// How many MSI-X vectors there are.
     pub fn vectors(&self, config: &mut impl ConfigSpace) -> usize {
         self.msix(config).map_or(0, |(_, _, vectors)| vectors)
+    }
+
+    /// Resets the function through the bus, which needs no DMA, if it offers that (PCI Express
+    /// Base Specification, section 6.6.2). Gives `None` if it does not come back.
+    pub fn reset(&self, config: &mut impl ConfigSpace, clock: &impl Clock) -> Option<()> {
+        let address = self.address;
+        let offers = |at: &u16| {
+            config.read(address, at + express::DEVICE_CAPABILITIES) & express::CAN_RESET != 0
+        };
+        let Some(at) = self.capability(Capability::EXPRESS).filter(offers) else { return Some(()) };
+        let control = config.read(address, at + express::DEVICE_CONTROL) & 0xffff;
+        let bars = [0, 4, 8, 12, 16, 20]
+            .map(|bar| offset::BARS + bar)
+            .map(|bar| (bar, config.read(address, bar)));
+        config.write(address, at + express::DEVICE_CONTROL, control | express::RESET);
+        clock.pause(RESET_PAUSE);
+        let is_back = || (config.read(address, offset::ID) as u16 == self.vendor).then_some(());
+        clock.wait(RESET_TIMEOUT, is_back)?;
+        bars.into_iter().for_each(|(bar, value)| config.write(address, bar, value));
+        config.write(address, at + express::DEVICE_CONTROL, control);
+        self.stop(config);
+        Some(())
     }
 
     /// Allows DMA, and gives the first vectors these messages. Returns how many got one.

@@ -1,6 +1,6 @@
 //! The depth-first walk that numbers buses, places BARs and opens bridge windows.
 
-use super::config::{Address, ConfigSpace, command, offset};
+use super::config::{Address, ConfigSpace, command, express, offset};
 use super::function::{Capability, Function};
 use super::space::{Space, Window};
 use crate::mmio::Registers;
@@ -18,16 +18,6 @@ const MULTI_FUNCTION: u32 = 1 << 23;
 const BAR_IO: u32 = 1;
 const BAR_64_BIT: u32 = 1 << 2;
 const BAR_PREFETCHABLE: u32 = 1 << 3;
-
-/// In the PCI Express capability.
-mod express {
-    pub const DEVICE_CAPABILITIES: u16 = 4;
-    pub const DEVICE_CONTROL: u16 = 8;
-    pub const PAYLOAD_SHIFT: u32 = 5;
-    pub const NO_SNOOP: u32 = 1 << 11;
-    pub const ROOT_PORT: u32 = 4;
-    pub const DOWNSTREAM_PORT: u32 = 6;
-}
 
 /// Everything behind one host bridge.
 #[derive(Debug)]

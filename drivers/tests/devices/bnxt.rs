@@ -41,7 +41,7 @@ fn card(change: impl FnOnce(&mut Firmware)) -> Shared {
 }
 
 fn start(card: &Shared, options: Options) -> Result<Net<Block>, Error> {
-    let (mut fabric, function) = Fabric::plug(node(card, 3));
+    let (mut fabric, function) = Fabric::plug(node(card, 3).stale());
     let net =
         Net::start(&mut fabric, &function, &options, &mut memory::arena(1 << 20), &clock(card));
     assert_eq!(fabric.look(function.address, Node::may_dma), net.is_ok());

@@ -2,10 +2,11 @@ use crate::fake::fabric::{Block, Fabric, Node, WIDE};
 use crate::fake::nvme::{Drive, Fault, namespace};
 use crate::fake::{clock, memory, message};
 use gimbal_base::{Instant, Span};
+use gimbal_drivers::clock::Clock;
 use gimbal_drivers::dma::Arena;
 use gimbal_drivers::drive::{DriveQueue, Health, Tag};
 use gimbal_drivers::mmio::Mmio;
-use gimbal_drivers::nvme::{self, DriveInfo, Error, Nvme};
+use gimbal_drivers::nvme::{self, Candidate, DriveInfo, Error, Nvme};
 use gimbal_wire::QueueKind::{Admin, Io};
 use gimbal_wire::identify::{NvmLimits, cns};
 use gimbal_wire::{Command, Status, admin, io};
@@ -29,9 +30,11 @@ struct Rig {
 fn start(drive: Drive, vectors: usize) -> Result<Rig, Error> {
     let drive = Rc::new(RefCell::new(drive));
     let node = Node::new(0x144d, 1, nvme::CLASS).bar(0, 16 << 10, WIDE).msix(vectors);
-    let (mut fabric, function) = Fabric::plug(node.backed_by(drive.clone()));
+    let (fabric, function) = Fabric::plug(node.backed_by(drive.clone()));
     let mut arena = memory::arena(2 << 20);
-    let started = Nvme::start(&mut fabric, &function, Some(message(0)), &mut arena, &clock());
+    let config = &RefCell::new(fabric.clone());
+    let candidate = Candidate { config, function: &function, interrupt: Some(message(0)) };
+    let started = Nvme::start_all([candidate], &mut arena, &clock()).remove(0);
     assert_eq!(fabric.look(function.address, Node::may_dma), started.is_ok());
     let (nvme, info) = started?;
     assert!(drive.borrow().pending.is_empty(), "bring-up sent an IO command");
@@ -223,6 +226,25 @@ fn a_drive_that_fails_to_start_names_the_cause() {
     assert_eq!(cause(None, 15 << 32), Error::NoRegisters.to_string());
 }
 
+#[test]
+fn dead_drives_are_waited_for_side_by_side() {
+    let silent = Some(Fault::Ignores(admin::IDENTIFY));
+    let faults = [silent, Some(Fault::NeverStarts), silent, None, silent];
+    let plugged = faults.map(|fault| {
+        let mut drive = Drive::new(8, 0, 9);
+        drive.fault = fault;
+        let node = Node::new(0x144d, 1, nvme::CLASS).bar(0, 16 << 10, WIDE);
+        let (fabric, function) = Fabric::plug(node.backed_by(Rc::new(RefCell::new(drive))));
+        (RefCell::new(fabric), function)
+    });
+    let drives =
+        plugged.iter().map(|(config, function)| Candidate { config, function, interrupt: None });
+    let clock = clock();
+    let started = Nvme::start_all(drives, &mut memory::arena(2 << 20), &clock);
+    assert!(started.iter().map(Result::is_ok).eq(faults.iter().map(Option::is_none)));
+    assert_eq!((clock.now() - Instant::ZERO).millis() / 1000, 10);
+}
+
 /// Lets `seconds` pass from `from`, and returns what the driver reported and in which second.
 fn supervise(rig: &mut Rig, from: u64, seconds: u64) -> Vec<(u64, Health)> {
     let at = |tick| Instant::ZERO + Span::from_millis(10 * tick);
@@ -265,8 +287,23 @@ fn a_hung_drive_is_reset_until_it_has_relapsed_too_often() {
 }
 
 #[test]
+fn a_drive_that_resets_do_not_cure_is_given_up_before_hosts_time_out() {
+    let mut rig = start(Drive::new(8, 0, 9), 1).unwrap();
+    read_in_flight(&mut rig);
+    let given_up = (0..4000).find(|tick| {
+        let health = rig.nvme.supervise(Instant::ZERO + Span::from_millis(10 * tick));
+        if health == Some(Health::Recovered) {
+            assert_eq!(outcome(&mut rig), (Status::INTERNAL, true));
+            read_in_flight(&mut rig);
+        }
+        health == Some(Health::Failed(Error::Relapsing))
+    });
+    assert_eq!(given_up.map(|tick| tick / 100), Some(24));
+}
+
+#[test]
 fn a_drive_that_is_gone_or_will_not_stop_keeps_its_buffers_and_fails_everything() {
-    for (fault, second) in [(Fault::Absent, 0), (Fault::NeverResets, 25)] {
+    for (fault, second) in [(Fault::Absent, 0), (Fault::NeverResets, 25), (Fault::StaysFatal, 10)] {
         let mut rig = start(Drive::new(8, 0, 9), 1).unwrap();
         read_in_flight(&mut rig);
         rig.drive.borrow_mut().fault = Some(fault);

@@ -1,7 +1,7 @@
 //! Finds the machine's parts in its tree, by the bindings that Linux documents.
 
 use crate::tree::{Node, Tree};
-use crate::{Board, Conduit, Error, Family, Gic, MemoryRun, pci, stingray, uefi};
+use crate::{Board, Conduit, Error, Family, Gic, MemoryRun, Timers, pci, stingray, uefi};
 use alloc::vec::Vec;
 use core::ops::Range;
 
@@ -35,6 +35,7 @@ impl Tree<'_> {
             .compatible("arm,gic-v3")
             .ok_or(Error::Missing("GICv3 (QEMU needs -M virt,gic-version=3)"))?;
         let its = gic.children().find(|node| node.is("arm,gic-v3-its"));
+        let (bridges, unused) = pci::bridges(self, its, &memory)?;
         Ok(Board {
             model: self.root().text("model").unwrap_or_default().into(),
             family: self.family(),
@@ -43,10 +44,11 @@ impl Tree<'_> {
             reserved: self.reserved()?,
             cpus: self.cpus()?,
             gic: interrupt_controller(gic, its)?,
-            timer_interrupt: self.timer_interrupt(gic)?,
+            timers: self.timers(gic)?,
             entropy: seeds.into_iter().flatten().flatten().copied().collect(),
             command_line: chosen.and_then(|it| it.text("bootargs")).unwrap_or_default().into(),
-            bridges: pci::bridges(self, its)?,
+            bridges,
+            unused,
             rng200: self.rng200(),
             watchdog: self.watchdog(),
             uefi_memory,
@@ -86,15 +88,20 @@ impl Tree<'_> {
         if cpus.is_empty() { Err(Error::Missing("CPU")) } else { Ok(cpus) }
     }
 
-    fn timer_interrupt(&self, gic: Node) -> Result<u32, Error> {
+    fn timers(&self, gic: Node) -> Result<Timers, Error> {
         const PPI: u64 = 1;
         const FIRST_PPI: u32 = 16;
         let timer = self.compatible("arm,armv8-timer").ok_or(Error::Missing("generic timer"))?;
         // A fourth cell, where there is one, names a subset of the cores.
         let extra = gic.number("#interrupt-cells")?.unwrap_or(3).saturating_sub(3);
         // The order is secure, physical, virtual, hypervisor.
-        match timer.rows("interrupts", [1, 1, 1, extra])?.get(2) {
-            Some(&[PPI, number @ 0..16, ..]) => Ok(FIRST_PPI + number as u32),
+        match timer.rows("interrupts", [1, 1, 1, extra])?[..] {
+            [_, [PPI, second @ 0..16, ..], [PPI, third @ 0..16, ..], ..] if second != third => {
+                Ok(Timers {
+                    physical_interrupt: FIRST_PPI + second as u32,
+                    virtual_interrupt: FIRST_PPI + third as u32,
+                })
+            }
             _ => Err(timer.invalid("interrupts")),
         }
     }

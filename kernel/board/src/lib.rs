@@ -42,8 +42,8 @@ pub struct Board {
     pub cpus: Vec<u64>,
     /// The interrupt controller.
     pub gic: Gic,
-    /// The INTID of the virtual timer, which is a PPI.
-    pub timer_interrupt: u32,
+    /// Each core's timers.
+    pub timers: Timers,
     /// The file that the loader placed in RAM. It may be empty.
     pub initrd: Option<Range<u64>>,
     /// The loader's `rng-seed` and `kaslr-seed`, joined. It may be empty.
@@ -52,6 +52,8 @@ pub struct Board {
     pub command_line: String,
     /// The PCIe host bridges.
     pub bridges: Vec<Bridge>,
+    /// What is wrong with each bridge that is left out.
+    pub unused: Vec<Error>,
     /// The registers of a Broadcom RNG200.
     pub rng200: Option<Range<u64>>,
     /// The watchdog.
@@ -78,6 +80,15 @@ pub struct Gic {
     pub redistributors: Vec<Range<u64>>,
     /// The first interrupt translation service, which turns MSIs into LPIs.
     pub its: Option<Range<u64>>,
+}
+
+/// The INTIDs of the generic timers, which are PPIs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timers {
+    /// That of the non-secure physical timer.
+    pub physical_interrupt: u32,
+    /// That of the virtual timer.
+    pub virtual_interrupt: u32,
 }
 
 /// The instruction that calls PSCI firmware.

@@ -95,17 +95,32 @@ impl Bridge {
     }
 }
 
-pub(crate) fn bridges(tree: &Tree, its: Option<Node>) -> Result<Vec<Bridge>, Error> {
+/// The usable bridges, and what is wrong with the others. A bad one costs only its own devices.
+pub(crate) fn bridges(
+    tree: &Tree,
+    its: Option<Node>,
+    memory: &[Range<u64>],
+) -> Result<(Vec<Bridge>, Vec<Error>), Error> {
     const KINDS: [(&str, BridgeKind); 3] = [
         ("pci-host-ecam-generic", BridgeKind::Ecam),
         ("brcm,iproc-pcie-paxb-v2", BridgeKind::IprocPaxb),
         ("brcm,iproc-pcie-paxc-v2", BridgeKind::IprocPaxc),
     ];
     let its = its.map_or(Ok(None), |its| its.number("phandle"))?;
-    tree.nodes()
-        .filter_map(|node| Some((node, KINDS.iter().find(|(name, _)| node.is(name))?.1)))
-        .map(|(node, kind)| bridge(node, kind, its))
-        .collect()
+    let in_ram = |range: &Range<u64>| memory.iter().any(|bank| crate::overlap(bank, range));
+    let (mut usable, mut unused) = (Vec::new(), Vec::new());
+    for node in tree.nodes() {
+        let Some(&(_, kind)) = KINDS.iter().find(|(name, _)| node.is(name)) else { continue };
+        match bridge(node, kind, its) {
+            Ok(bridge) if in_ram(&bridge.registers) => unused.push(node.invalid("reg")),
+            Ok(bridge) if bridge.ranges().any(|range| in_ram(&range)) => {
+                unused.push(node.invalid("ranges"))
+            }
+            Ok(bridge) => usable.push(bridge),
+            Err(error) => unused.push(error),
+        }
+    }
+    Ok((usable, unused))
 }
 
 fn bridge(node: Node, kind: BridgeKind, its: Option<u64>) -> Result<Bridge, Error> {

@@ -136,7 +136,7 @@ fn describes_the_machine_in_cpu_addresses() {
             redistributors: std::iter::once(0x63e0_0000..0x63f0_0000).collect(),
             its: Some(0x63c2_0000..0x63c4_0000),
         },
-        timer_interrupt: 27,
+        timers: Timers { physical_interrupt: 30, virtual_interrupt: 27 },
         initrd: Some(0x9000_0010..0x9000_0020),
         entropy: vec![1, 2, 3, 4, 0, 0, 0, 0, 0, 0, 0, 5],
         command_line: "quiet".into(),
@@ -150,6 +150,7 @@ fn describes_the_machine_in_cpu_addresses() {
             msi_map: vec![MsiRange { requester: 0x200, devices: 0x1_0000..0x1_0100 }],
             msi_mask: 0xfff8,
         }],
+        unused: vec![],
         rng200: None,
         watchdog: None,
         uefi_memory: vec![],
@@ -239,7 +240,7 @@ fn earlycon_names_the_console_only_if_it_can_be_a_16550() {
 
 #[test]
 fn an_error_names_the_node_and_property() {
-    let cases: [(&str, &str, &[u32]); 9] = [
+    let cases: [(&str, &str, &[u32]); 7] = [
         ("memory@80000000", "reg", &[0, 0x8000_0000, 0]),
         ("memory@80000000", "reg", &[0xffff, 0xffff_0000, 1, 0]),
         ("cpus/cpu@1", "reg", &[0, 0]),
@@ -247,14 +248,33 @@ fn an_error_names_the_node_and_property() {
         ("timer", "interrupts", &[1, 13, 4, 1, 14, 4, 1, 16, 4]),
         ("soc/gic", "reg", &[0x3c0_0000, 0x1_0000]),
         ("soc/gic/its", "reg", &[0x1000_0000, 0x2_0000]),
-        ("pcie@0", "bus-range", &[3, 2]),
-        ("pcie@0", "ranges", &[0, 0, 0, 4, 0, 0, 0x1000]),
     ];
     for (path, property, cells) in cases {
         let mut source = Source::new();
         source.at(path).cells(property, cells);
         let node = path.rsplit('/').next().unwrap().into();
         assert_eq!(source.board(), Err(Error::Property { node, property }));
+    }
+}
+
+#[test]
+fn a_malformed_bridge_costs_only_itself() {
+    let sound = Source::new().board().unwrap().bridges;
+    let cases: [(&str, &[u32]); 6] = [
+        ("bus-range", &[3, 2]),
+        ("ranges", &[0, 0, 0, 4, 0, 0, 0x1000]),
+        ("ranges", &[0x200_0000, 0, 0, 0, 0x8000_0000, 0, 0x1000]),
+        ("reg", &[0x50]),
+        ("reg", &[0, 0x8000_0000, 0, 0x10_0000]),
+        ("msi-map", &[0, 7]),
+    ];
+    for (property, cells) in cases {
+        let mut source = Source::new();
+        let bridge = source.at("/pcie@1").text("status", "okay").bus(3, 2);
+        bridge.cells("reg", &[0x50, 0, 0, 0x10_0000]).cells(property, cells);
+        let board = source.board().unwrap();
+        assert_eq!(board.unused, [Error::Property { node: "pcie@1".into(), property }]);
+        assert_eq!(board.bridges, sound);
     }
 }
 

@@ -44,6 +44,8 @@ enum Error {
 pub unsafe extern "C" fn from_loader(tree: *const u8, len: usize, level: u8) -> ! {
     // SAFETY: this function is called once.
     unsafe { heap::init() };
+    // SAFETY: no other core has started.
+    let timer = unsafe { time::init() }.ok_or(Error::Frequency);
     // SAFETY: the caller has mapped these bytes, and the borrow ends before the map changes.
     let tree = Tree::parse(unsafe { slice::from_raw_parts(tree, len) });
     let console = tree.as_ref().ok().and_then(Tree::console);
@@ -64,12 +66,15 @@ pub unsafe extern "C" fn from_loader(tree: *const u8, len: usize, level: u8) -> 
     let asks = |word| usable.is_some_and(|it| it.is_asked(word));
     let source = tree.ok().filter(|_| asks(diagnose::WORD)).map(|tree| format!("{tree}"));
     let free = usable.map(|board| board.free_memory(entry::image())).unwrap_or_default();
+    let in_ram =
+        |range: &_| usable.map_or(overlap(range, &entry::image()), |it| is_in_ram(it, range));
+    let console = console.filter(|console| !in_ram(&console.registers));
     let uart = console.as_ref().map(|console| console.registers.clone());
     let registers: Vec<_> = usable.into_iter().flat_map(devices).chain(uart).collect();
     // SAFETY: no other core has started, the tree is dropped, and `checked` has seen to the rest.
     unsafe { map::install(&free, usable.and_then(|board| board.initrd.clone()), &registers) };
     if let Some(Console { kind, registers }) = console {
-        // SAFETY: the console was just mapped.
+        // SAFETY: the console was just mapped, and lies outside RAM.
         let registers = unsafe { mmio(&registers) };
         let uart = match kind {
             UartKind::Pl011 => Uart::pl011(registers),
@@ -82,6 +87,7 @@ pub unsafe extern "C" fn from_loader(tree: *const u8, len: usize, level: u8) -> 
     let board = board.unwrap_or_else(|error| stop(error));
     let (version, at) = (env!("CARGO_PKG_VERSION"), entry::image().start);
     stage!("version {version} on \"{}\", entered at EL{level}, running at {at:#x}", board.model);
+    board.unused.iter().for_each(|error| say!("a host bridge is unused: {error}"));
     // Any sooner, and there would be no console to report one on.
     arch::report_bus_errors();
     let watchdog = board.watchdog.as_ref().map(|watchdog| {
@@ -100,7 +106,7 @@ pub unsafe extern "C" fn from_loader(tree: *const u8, len: usize, level: u8) -> 
     }
 
     // SAFETY: the map above is that of this board.
-    match unsafe { assemble(board, &free, watchdog) } {
+    match timer.and_then(|()| unsafe { assemble(board, &free, watchdog) }) {
         Ok(machine) if arrival.is_some() => diagnose::hardware(machine),
         Ok(machine) => serve::run(selftest::run_if_asked(machine)),
         Err(error) => stop(error),
@@ -117,12 +123,17 @@ fn devices(board: &Board) -> impl Iterator<Item = Range<u64>> {
     own.chain(small).cloned().chain(words.map(SocWord::range)).chain(bridges)
 }
 
+/// The image counts as RAM even where the tree does not list it.
+fn is_in_ram(board: &Board, range: &Range<u64>) -> bool {
+    board.memory.iter().chain([&entry::image()]).any(|ram| overlap(range, ram))
+}
+
 fn checked(board: Board) -> Result<Board, Error> {
     let misplaced = |range| !board.is_ram(range) || overlap(range, &entry::image());
     if board.initrd.iter().any(|range| !range.is_empty() && misplaced(range)) {
         return Err(Error::Initrd);
     }
-    let clash = devices(&board).find(|range| board.memory.iter().any(|ram| overlap(range, ram)));
+    let clash = devices(&board).find(|range| is_in_ram(&board, range));
     clash.map_or(Ok(board), |range| Err(Error::DeviceInRam(range.start)))
 }
 
@@ -134,8 +145,6 @@ unsafe fn assemble(
     free: &[Range<u64>],
     watchdog: Option<Mmio>,
 ) -> Result<Machine, Error> {
-    // SAFETY: no other core has started.
-    unsafe { time::init() }.ok_or(Error::Frequency)?;
     let mut arena = Arena::default();
     for run in free.iter().filter(|run| run.end - run.start >= SHORTEST_RUN) {
         // SAFETY: the runs are disjoint, and nothing else refers to them.
@@ -167,7 +176,7 @@ unsafe fn assemble(
     // The seed shows on the wire, so its bytes are spent. The first 32 are kept for keys.
     let spare = entropy.split_off(entropy.len().saturating_sub(8).max(32).min(entropy.len()));
     // The multiplier is odd, so each step is a bijection and loses nothing gathered so far.
-    let seed = spare.iter().fold(time::now().nanos(), |seed, &byte| {
+    let seed = spare.iter().fold(time::counter(), |seed, &byte| {
         (seed ^ u64::from(byte)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
     });
     stage!("starting the interrupt controller");
@@ -177,7 +186,7 @@ unsafe fn assemble(
         Devices::new(board.bridges.clone(), its)
     };
     defmt::info!("{=usize} cores, {=usize} MiB free", cores.count(), arena.remaining() >> 20);
-    Ok(Machine { board, config, seed, entropy, arena, cpu: Cpu::init(), cores, devices, watchdog })
+    Ok(Machine { board, config, seed, entropy, arena, cpu: Cpu::init()?, cores, devices, watchdog })
 }
 
 fn bytes(range: &Range<u64>) -> *mut [u8] {

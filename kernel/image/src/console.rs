@@ -2,11 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use crate::{cpu, framing, log, stop};
+use crate::{cpu, framing, log, stop, time};
 use core::fmt::Display;
 use core::hint::spin_loop;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use gimbal_drivers::{mmio::Mmio, uart::Uart};
+use gimbal_drivers::mmio::Mmio;
+use gimbal_drivers::uart::{Sender, Uart};
 use spin::mutex::SpinMutex;
 
 /// Prints a line that a bare terminal can read. It waits for the UART, so it is not for IO paths.
@@ -25,6 +26,10 @@ macro_rules! stage {
 }
 pub(crate) use stage;
 
+/// The most bytes of the log that go ahead of a line. At 115,200 baud, every core can then print
+/// one without looking stuck.
+const MAX_BACKLOG: usize = 4096;
+
 static STAGES: AtomicBool = AtomicBool::new(false);
 
 /// Whether [`stage!`] prints.
@@ -34,7 +39,7 @@ pub fn names_stages() -> bool {
 
 struct Console {
     /// Without one, output is discarded.
-    uart: Option<Uart<Mmio>>,
+    uart: Option<Sender<Mmio>>,
     /// The rest of the frame that is going out.
     unsent: heapless::Deque<u8, { framing::framed_len(log::MAX_FRAME) }>,
     in_line: bool,
@@ -53,32 +58,38 @@ impl Console {
     }
 
     fn send(&mut self, byte: u8) {
-        while !self.try_send(byte) {
-            spin_loop();
+        if let Some(uart) = &mut self.uart {
+            uart.send(byte, &time::now);
         }
+    }
+
+    /// Takes the next frame, unless one is going out. Returns whether there is any.
+    fn load(&mut self) -> bool {
+        if self.unsent.is_empty()
+            && let Some(frame) = log::take_frame()
+        {
+            framing::frame(&frame, |byte| self.unsent.extend([byte]));
+        }
+        !self.unsent.is_empty()
     }
 
     /// Sends what the UART has room for of one frame. Returns whether there was any frame.
     fn pump(&mut self) -> bool {
-        if self.unsent.is_empty() {
-            let Some(frame) = log::take_frame() else { return false };
-            framing::frame(&frame, |byte| self.unsent.extend([byte]));
-        }
+        let any = self.load();
         while self.unsent.front().copied().is_some_and(|byte| self.try_send(byte)) {
             self.unsent.pop_front();
         }
-        true
+        any
     }
 
     fn line(&mut self, text: impl Display) {
         if self.in_line {
             b"\r\n".iter().for_each(|&byte| self.send(byte));
         }
-        // What was logged earlier goes first. The bound holds against cores that keep logging.
-        for _ in 0..log::MAX_QUEUED_FRAMES {
-            if !self.pump() {
-                break;
-            }
+        // What was logged earlier goes first.
+        let mut sent = 0;
+        while sent < MAX_BACKLOG && self.load() {
+            sent += self.unsent.len();
             while let Some(byte) = self.unsent.pop_front() {
                 self.send(byte);
             }
@@ -101,7 +112,7 @@ fn try_with<T>(work: impl FnOnce(&mut Console) -> T) -> Option<T> {
 /// Gives the console its UART, and says whether [`stage!`] prints.
 pub fn init(uart: Uart<Mmio>, stages: bool) {
     STAGES.store(stages, Relaxed);
-    CONSOLE.lock().uart = Some(uart);
+    CONSOLE.lock().uart = Some(Sender::new(uart));
 }
 
 /// What [`say!`] calls.
@@ -121,11 +132,9 @@ pub fn pump() -> bool {
     try_with(Console::pump).unwrap_or(true)
 }
 
-/// Waits until the last byte has left the UART.
+/// Waits until the last byte has left the UART, unless another core has taken it since.
 pub fn flush() {
-    while CONSOLE.lock().uart.as_ref().is_some_and(|uart| !uart.is_idle()) {
-        spin_loop();
-    }
+    try_with(|console| console.uart.as_mut().map(|uart| uart.flush(&time::now)));
 }
 
 /// Frees the console, if the calling core failed while using it.

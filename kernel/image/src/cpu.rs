@@ -1,15 +1,16 @@
 //! Starting cores, and sleeping and waking them.
 //!
-//! Interrupts stay masked and have no handlers. A pending one still ends a WFI, and stays pending
-//! until the core acknowledges it, which it does only between waking and polling. So whatever
-//! happens after a core's last poll makes its next sleep return at once.
+//! The interrupts that wake a core have no handlers. While it runs, the GIC holds them back. While
+//! it sleeps they are masked, and a pending one still ends a WFI. It stays pending until the core
+//! acknowledges it, which it does only between waking and polling. So whatever happens after a
+//! core's last poll makes its next sleep return at once.
 
 #![allow(unsafe_code)]
 
 use crate::arch::psci::{self, Gate};
 use crate::{arch, console::stage, gic, stop, time};
-use aarch64_cpu::asm::{barrier, wfi};
-use aarch64_cpu::registers::{CNTV_CTL_EL0, CNTV_CVAL_EL0, MPIDR_EL1, TPIDR_EL1};
+use aarch64_cpu::asm::barrier;
+use aarch64_cpu::registers::{CNTP_CTL_EL0, CNTV_CTL_EL0, CNTV_CVAL_EL0, MPIDR_EL1, TPIDR_EL1};
 use aarch64_cpu::registers::{Readable, Writeable};
 use alloc::{boxed::Box, vec::Vec};
 use core::marker::PhantomData;
@@ -49,10 +50,12 @@ pub struct Cpu {
 
 impl Cpu {
     /// Readies the calling core for sleep. The boot code calls it once on each.
-    pub(crate) fn init() -> Self {
+    pub(crate) fn init() -> Result<Self, gic::Error> {
         CNTV_CVAL_EL0.set(u64::MAX);
         CNTV_CTL_EL0.write(CNTV_CTL_EL0::ENABLE::SET);
-        Self { armed: Instant::NEVER, timer: gic::init_core(), stays_on_its_core: PhantomData }
+        // Firmware may have left the watchdog's timer running.
+        CNTP_CTL_EL0.set(0);
+        Ok(Self { armed: Instant::NEVER, timer: gic::init_core()?, stays_on_its_core: PhantomData })
     }
 
     /// The core's index, counted from the boot core's 0.
@@ -66,13 +69,10 @@ impl Cpu {
     pub fn sleep_until(&mut self, deadline: Instant) {
         if deadline != self.armed {
             self.armed = deadline;
-            CNTV_CVAL_EL0.set(time::clock().ticks(deadline));
+            CNTV_CVAL_EL0.set(time::counter_at(deadline));
             barrier::isb(barrier::SY);
         }
-        // Doorbells leave the core before it stops.
-        barrier::dsb(barrier::SY);
-        wfi();
-        gic::acknowledge(|interrupt| {
+        gic::sleep(|interrupt| {
             // The timer's is a level, which stays up until its deadline moves.
             if interrupt == self.timer {
                 self.armed = Instant::NEVER;
@@ -146,7 +146,7 @@ impl Cores {
 /// Where `entry.s` leaves a core that [`Cores::start`] has started.
 pub(crate) extern "C" fn secondary() -> ! {
     arch::report_bus_errors();
-    let cpu = Cpu::init();
+    let cpu = Cpu::init().unwrap_or_else(|error| stop::stop(error));
     let task = TASKS[current()].lock().take();
     BEGUN[current()].store(true, Relaxed);
     if let Some(task) = task {

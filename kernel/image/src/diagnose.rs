@@ -82,7 +82,7 @@ fn bridge(machine: &mut Machine, index: usize) {
     let Some(Bus { mut config, functions, .. }) = bus else { return };
     for function in functions.iter().filter(|function| bnxt::is_net(function)) {
         stage!("asking the firmware of {}", function.address);
-        match bnxt::survey(&mut config, function, &mut machine.arena, &time::now) {
+        match bnxt::survey(config.get_mut(), function, &mut machine.arena, &time::now) {
             Ok(answers) => answers.iter().for_each(|answer| say!("{answer}")),
             Err(error) => say!("it does not answer: {error}"),
         }

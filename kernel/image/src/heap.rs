@@ -39,6 +39,11 @@ pub fn grow(memory: &'static mut [u8]) {
     add(unsafe { Heap::new(memory.as_mut_ptr(), memory.len()) });
 }
 
+/// The bytes in use.
+pub fn used() -> usize {
+    HEAPS.0.lock().iter().map(Heap::used).sum()
+}
+
 fn add(heap: Heap) {
     let added = HEAPS.0.lock().push(heap).is_ok();
     assert!(added, "the heap has too many runs");

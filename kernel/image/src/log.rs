@@ -13,8 +13,6 @@ use spin::mutex::SpinMutex;
 /// The longest frame, encoded.
 pub const MAX_FRAME: usize = 1024;
 const RING_SIZE: usize = 8192;
-/// Every frame has an id of two bytes and a terminator.
-pub const MAX_QUEUED_FRAMES: usize = MAX_CORES * RING_SIZE / 3;
 
 /// The core that calls [`drain`].
 const DRAINING_CORE: usize = 0;
@@ -49,7 +47,8 @@ defmt::timestamp!("{=u64:us} core {=u8}", time::now().nanos() / 1000, cpu::curre
 #[defmt::global_logger]
 struct Logger;
 
-// SAFETY: each core has a draft of its own, nested frames are left out, and no interrupt is taken.
+// SAFETY: each core has a draft of its own, and nested frames are left out. No interrupt handler
+// logs.
 unsafe impl defmt::Logger for Logger {
     fn acquire() {
         let draft = &mut *DRAFTS[cpu::current()].lock();

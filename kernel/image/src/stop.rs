@@ -1,21 +1,32 @@
-//! The end: one last line on the console, then power off. Nothing here allocates.
+//! The end: the cause on the console, then a restart or power off. Nothing here allocates.
 
 #![allow(unsafe_code)]
 
-use crate::arch::psci;
-use crate::{console, cpu, watchdog};
+use crate::arch::{self, psci};
+use crate::{console, cpu, say, time, watchdog};
 use aarch64_cpu::asm::wfi;
 use core::fmt::Display;
 use core::panic::PanicInfo;
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use gimbal_base::{Instant, Span};
+use gimbal_drivers::clock::Clock;
 
 /// The first core to stop, which has the last word.
 static STOPPING: AtomicUsize = AtomicUsize::new(NOBODY);
 const NOBODY: usize = usize::MAX;
 
-/// Prints `message` and powers the machine off. If firmware cannot, the core halts.
-///
-/// So it does under a running watchdog, which then restarts a target that failed in service.
+static SERVING: AtomicBool = AtomicBool::new(false);
+
+/// The least time from one start to the next, so that a failure that recurs makes no tight loop.
+const SHORTEST_LIFE: Span = Span::from_secs(10);
+
+/// Says that the boot has succeeded, so that a restart can cure whatever goes wrong next.
+pub fn restart_from_now_on() {
+    SERVING.store(true, Relaxed);
+}
+
+/// Prints `message`. Then it restarts a machine that was serving, and powers off one that was not,
+/// which would only fail again. If firmware can do neither, the core halts.
 pub fn stop(message: impl Display) -> ! {
     stop_with(&message)
 }
@@ -24,16 +35,27 @@ fn stop_with(message: &dyn Display) -> ! {
     let first = STOPPING.compare_exchange(NOBODY, cpu::current(), Relaxed, Relaxed);
     // SAFETY: this function does not return.
     unsafe { console::abandon() };
+    let restarts = SERVING.load(Relaxed);
+    let pause = || Instant::ZERO + SHORTEST_LIFE - time::now();
     match first {
-        Ok(_) => {
-            console::line(message);
-            console::flush();
+        Ok(_) if restarts => {
+            watchdog::limit_last_words();
+            say!("{message}");
+            say!("restarting in {} s", pause().millis().div_ceil(1000));
         }
-        // Printing the message failed in its turn.
+        Ok(_) => say!("{message}"),
+        // Printing failed in its turn, or got stuck.
         Err(core) if core == cpu::current() => {}
         Err(_) => halt(),
     }
-    if !watchdog::is_running() {
+    arch::mask_interrupts();
+    if first.is_ok() {
+        console::flush();
+    }
+    if restarts {
+        time::now.pause(pause());
+        psci::restart();
+    } else {
         psci::power_off();
     }
     halt()

@@ -38,6 +38,8 @@ pub struct Node {
     pub msix_table: Vec<u32>,
     /// Without a device, the BARs read as the last value written.
     latch: u64,
+    /// It holds addresses from before the boot, until a function level reset.
+    is_stale: bool,
 }
 
 impl Node {
@@ -53,7 +55,17 @@ impl Node {
         config[EXPRESS..][..3].copy_from_slice(&[0x10, 2, 0x2810]);
         (writable[1], writable[EXPRESS + 2]) = (0x407, 0xffff);
         let (bars, children, msix_table) = Default::default();
-        Self { slot: (0, 0), config, writable, bars, children, device: None, msix_table, latch: 0 }
+        Self {
+            slot: (0, 0),
+            config,
+            writable,
+            bars,
+            children,
+            device: None,
+            msix_table,
+            latch: 0,
+            is_stale: false,
+        }
     }
 
     /// A bridge whose firmware-given bus numbers and windows clash with every other's.
@@ -114,6 +126,12 @@ impl Node {
         self.writable[MSIX] = 0xc000_0000;
         let control = (vectors as u32 - 1) << 16;
         self.bar(bar, 4096, 0).capability(MSIX, &[0x11 | control, bar as u32])
+    }
+
+    /// Left with live rings, which only a function level reset takes away without DMA.
+    pub fn stale(mut self) -> Self {
+        self.config[EXPRESS + 1] |= 1 << 28;
+        Self { is_stale: true, ..self }
     }
 
     pub fn may_dma(&self) -> bool {
@@ -249,6 +267,11 @@ impl ConfigSpace for Fabric {
         let is_bar = (4..if node.is_bridge() { 6 } else { 10 }).contains(&word);
         assert!(!is_bar || node.config[1] & 3 == 0, "a BAR moved while it decodes");
         node.config[word] = node.config[word] & !node.writable[word] | value & node.writable[word];
+        assert!(!(word == 1 && node.may_dma() && node.is_stale), "DMA to stale addresses");
+        if word == EXPRESS + 2 && value & 1 << 15 != 0 {
+            node.is_stale = false;
+            node.config.iter_mut().zip(node.writable).for_each(|(word, mask)| *word &= !mask);
+        }
     }
 }
 

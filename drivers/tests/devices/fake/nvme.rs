@@ -15,6 +15,8 @@ pub enum Fault {
     FailsToStart,
     /// Until the next reset.
     Fatal,
+    /// Fatal and not ready, whatever is done.
+    StaysFatal,
     /// An admin opcode.
     Ignores(u8),
     Refuses(u8),
@@ -223,6 +225,7 @@ impl Device for Drive {
             (8, _) => self.version.into(),
             (0x1c, Some(Fault::NeverResets)) => 1,
             (0x1c, Some(Fault::Fatal)) => 3,
+            (0x1c, Some(Fault::StaysFatal)) => 2,
             (0x1c, Some(Fault::NeverStarts)) if enabled => 0,
             (0x1c, Some(Fault::FailsToStart)) if enabled => 2,
             (0x1c, _) => {

@@ -28,6 +28,8 @@ global_asm!(
     boot = sym crate::boot::from_loader,
     secondary = sym crate::cpu::secondary,
     fault = sym super::fault::report,
+    stuck = sym super::fault::report_stuck,
+    strike_shift = const crate::watchdog::STRIKES_PER_SECOND.ilog2(),
 );
 
 // SAFETY: the linker script or `entry.s` defines each of these, and nothing writes to them.

@@ -247,10 +247,33 @@ become_core:
     ret
 .ltorg
 
-// No exception returns, so none saves any state.
+// Only an interrupt returns, so only it saves any state.
 .balign 2048
 vectors:
-.rept 16
+    mov x0, x30
+    b {fault}
+
+// The watchdog's alarm, with the strikes that are left in TPIDR_EL0. It is a level, so moving the
+// deadline ends it. Any other interrupt is one that the GIC was about to withdraw.
+.balign 128
+    str x0, [sp, #-16]!
+    mrs x0, cntp_ctl_el0
+    tbz x0, #0, 1f                  // It is off,
+    tbz x0, #2, 1f                  // or not due.
+    mrs x0, tpidr_el0
+    cbz x0, 2f
+    sub x0, x0, #1
+    msr tpidr_el0, x0
+    mrs x0, cntfrq_el0
+    lsr x0, x0, #{strike_shift}
+    msr cntp_tval_el0, x0
+1:  ldr x0, [sp], #16
+    eret
+2:  mov x0, x30
+    b {stuck}
+
+// From within a handler, the alarm counts as a fault like any other.
+.rept 14
     .balign 128
     mov x0, x30
     b {fault}

@@ -1,21 +1,26 @@
-//! Turns an exception into a line of text. Interrupts are masked, so every exception is fatal.
+//! Turns a fatal exception into a line of text.
 
 use super::entry;
 use crate::{cpu, stop::stop};
 use aarch64_cpu::registers::{ELR_EL1, ESR_EL1, FAR_EL1, Readable, SP_EL0};
 use core::fmt::{self, Display, Formatter};
 
-/// Every vector comes here, on the core's fault stack.
+/// Every vector but the watchdog's comes here, on the core's fault stack.
 pub(super) extern "C" fn report(link: u64) -> ! {
     let cause = Cause { syndrome: ESR_EL1.get(), address: FAR_EL1.get() };
-    stop(format_args!(
-        "fault on core {}: {cause} (pc {}, lr {}, sp {:#x}, esr {:#x})",
-        cpu::current(),
-        Code(ELR_EL1.get()),
-        Code(link),
-        SP_EL0.get(),
-        cause.syndrome,
-    ))
+    let (core, place) = (cpu::current(), place(link));
+    stop(format_args!("fault on core {core}: {cause} ({place}, esr {:#x})", cause.syndrome))
+}
+
+/// The watchdog's vector comes here after the last strike.
+pub(super) extern "C" fn report_stuck(link: u64) -> ! {
+    stop(format_args!("core {} is stuck ({})", cpu::current(), place(link)))
+}
+
+/// Where the exception was taken.
+fn place(link: u64) -> impl Display {
+    let (pc, sp) = (Code(ELR_EL1.get()), SP_EL0.get());
+    fmt::from_fn(move |f| write!(f, "pc {pc}, lr {}, sp {sp:#x}", Code(link)))
 }
 
 struct Cause {

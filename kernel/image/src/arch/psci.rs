@@ -58,3 +58,11 @@ pub fn power_off() {
         Conduit::Smc => psci::system_off::<Smc>(),
     });
 }
+
+/// Resets the whole machine, its devices included. It returns if firmware cannot.
+pub fn restart() {
+    let _ = CONDUIT.get().map(|conduit| match conduit {
+        Conduit::Hvc => psci::system_reset::<Hvc>(),
+        Conduit::Smc => psci::system_reset::<Smc>(),
+    });
+}

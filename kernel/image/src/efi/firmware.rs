@@ -23,7 +23,8 @@ pub fn open<P: ProtocolPointer + ?Sized>(handle: Handle) -> uefi::Result<ScopedP
 
 fn table(guid: Guid) -> Option<*const u8> {
     uefi::system::with_config_table(|tables| {
-        Some(tables.iter().find(|table| table.guid == guid)?.address.cast())
+        let found = tables.iter().find(|table| table.guid == guid && !table.address.is_null());
+        Some(found?.address.cast())
     })
 }
 

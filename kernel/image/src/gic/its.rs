@@ -9,6 +9,7 @@ use alloc::{vec, vec::Vec};
 use core::ops::Range;
 use gimbal_base::Span;
 use gimbal_board::MsiSource;
+use gimbal_drivers::clock::Clock;
 use gimbal_drivers::dma::{Arena, DmaBuf};
 use gimbal_drivers::mmio::{Mmio, Registers};
 use tock_registers::{LocalRegisterCopy, register_bitfields};
@@ -63,8 +64,8 @@ register_bitfields![u64,
 const LPI_BITS: u64 = 14;
 const FIRST_LPI: usize = 8192;
 const LPIS: usize = (1 << LPI_BITS) - FIRST_LPI;
-/// A middling priority, a reserved one, and enabled.
-const LPI_ENABLED: u8 = 0xa0 | 0b11;
+/// The priority, a reserved one, and enabled.
+const LPI_ENABLED: u8 = super::priority::WAKING | 0b11;
 
 /// Suits every table but a device's own.
 const TABLE_ALIGN: usize = 64 << 10;
@@ -282,12 +283,9 @@ fn table(arena: &mut Arena, size: usize, fill: u8) -> Option<DmaBuf> {
 }
 
 fn wait(done: impl Fn() -> bool) -> Option<()> {
-    let deadline = now() + TIMEOUT;
-    while !done() {
-        if now() > deadline {
-            defmt::warn!("the ITS does not answer");
-            return None;
-        }
+    let waited = now.wait(TIMEOUT, || done().then_some(()));
+    if waited.is_none() {
+        defmt::warn!("the ITS does not answer");
     }
-    Some(())
+    waited
 }

@@ -1,25 +1,33 @@
-//! The GICv3 (Arm IHI 0069), used only to wake sleeping cores.
+//! The GICv3 (Arm IHI 0069), which wakes sleeping cores and interrupts stuck ones.
 
 #![allow(unsafe_code)]
 
 mod its;
 
 use crate::boot::mmio;
-use crate::cpu;
-use aarch64_cpu::asm::barrier;
+use crate::{arch, cpu, time};
+use aarch64_cpu::asm::{barrier, wfi};
 use alloc::vec::Vec;
-use arm_gic::gicv3::{GicCpuInterface, GicDistributor, GicRedistributor};
-use arm_gic::gicv3::{SgiTarget, SgiTargetGroup};
-use arm_gic::{IntId, InterruptGroup, UniqueMmioPointer};
+use arm_gic::gicv3::{GicCpuInterface, SgiTarget, SgiTargetGroup};
+use arm_gic::{IntId, InterruptGroup};
 use core::ops::Range;
-use core::ptr::{self, NonNull};
-use gimbal_board::Board;
+use gimbal_board::{Board, Timers};
+use gimbal_drivers::gic::{Timeout, start_distributor, start_redistributor};
 use gimbal_drivers::{dma::Arena, mmio::Registers};
 use tock_registers::{LocalRegisterCopy, register_bitfields};
 
 pub use its::{Its, MsiMessage};
 
 const WAKE: IntId = IntId::sgi(0);
+
+/// Lower is more urgent. With secure firmware the GIC may squeeze the priorities, the masks or both
+/// into the upper half of the range, and these keep their order in each case.
+mod priority {
+    pub const ALARM: u8 = 0x00;
+    pub const WHILE_RUNNING: u8 = 0xc0;
+    pub const WAKING: u8 = 0xe0;
+    pub const WHILE_ASLEEP: u8 = 0xff;
+}
 
 /// The two frames that every redistributor has.
 const REDISTRIBUTOR_SIZE: u64 = 0x2_0000;
@@ -35,10 +43,14 @@ register_bitfields![u64,
     ],
 ];
 
-/// The GIC does not match its description.
+/// Why the GIC cannot be used.
 #[derive(Debug, thiserror::Error)]
-#[error("the GIC has no redistributor for CPU {0:#x}")]
-pub struct Error(u64);
+pub enum Error {
+    #[error("the GIC has no redistributor for CPU {0:#x}")]
+    NoRedistributor(u64),
+    #[error(transparent)]
+    Timeout(#[from] Timeout),
+}
 
 /// A core's part of the GIC.
 struct Redistributor {
@@ -50,7 +62,7 @@ struct Redistributor {
 struct Shared {
     /// By core.
     redistributors: Vec<Redistributor>,
-    timer: IntId,
+    timers: Timers,
 }
 
 static SHARED: spin::Once<Shared> = spin::Once::new();
@@ -66,18 +78,15 @@ pub unsafe fn init(
     arena: &mut Arena,
 ) -> Result<Option<Its>, Error> {
     // SAFETY: the distributor is mapped, and only this function uses it.
-    let mut distributor = GicDistributor::new(unsafe { block(&board.gic.distributor) });
-    distributor.enable_all_interrupts(false);
-    distributor.configure_default_settings();
+    start_distributor(&unsafe { mmio(&board.gic.distributor) }, &time::now)?;
 
     let find = |&affinity| {
         // SAFETY: the regions are those of the redistributors.
         let mut found = board.gic.redistributors.iter().map(|run| unsafe { search(run, affinity) });
-        found.find_map(|it| it).ok_or(Error(affinity))
+        found.find_map(|it| it).ok_or(Error::NoRedistributor(affinity))
     };
     let redistributors = affinities.iter().map(find).collect::<Result<_, _>>()?;
-    let timer = IntId::ppi(board.timer_interrupt - 16);
-    let shared = SHARED.call_once(|| Shared { redistributors, timer });
+    let shared = SHARED.call_once(|| Shared { redistributors, timers: board.timers });
 
     let ranges = board.bridges.iter().flat_map(|bridge| &bridge.msi_map);
     let devices = ranges.map(|range| range.devices.end).max();
@@ -110,36 +119,27 @@ unsafe fn search(run: &Range<u64>, affinity: u64) -> Option<Redistributor> {
     }
 }
 
-/// # Safety
-///
-/// `range` is a mapped block of `T`, which nothing else uses while the pointer lives.
-unsafe fn block<'a, T>(range: &Range<u64>) -> UniqueMmioPointer<'a, T> {
-    let start = NonNull::new(ptr::with_exposed_provenance_mut(range.start as usize));
-    // SAFETY: the caller says so.
-    unsafe { UniqueMmioPointer::new(start.expect("the GIC is not at address zero")) }
-}
-
-/// Lets the timer, [`wake`] and MSIs reach the calling core. Returns the timer's interrupt.
-pub fn init_core() -> IntId {
-    let shared = SHARED.get().expect("the GIC is set up before any core");
-    let registers = &shared.redistributors[cpu::current()].registers;
-    // SAFETY: after `init`, only its own core uses a redistributor.
-    let mut redistributor = GicRedistributor::new(unsafe { block(registers) });
-    redistributor.power_on();
-    // The one error is that firmware has done it.
-    let _ = redistributor.mark_core_awake();
-    redistributor.configure_default_settings();
-    for interrupt in [WAKE, shared.timer] {
-        redistributor.enable_interrupt(interrupt, true).expect("both are private interrupts");
-    }
+/// Lets the timers, [`wake`] and MSIs reach the calling core. Returns the interrupt of the timer
+/// that wakes it.
+pub fn init_core() -> Result<IntId, Error> {
+    let Shared { redistributors, timers } = SHARED.get().expect("the GIC is set up first");
+    // SAFETY: it is mapped, and after `init` only its own core uses it.
+    let registers = unsafe { mmio(&redistributors[cpu::current()].registers) };
+    let interrupts = [
+        (WAKE.into(), priority::WAKING),
+        (timers.virtual_interrupt, priority::WAKING),
+        (timers.physical_interrupt, priority::ALARM),
+    ];
+    start_redistributor(&registers, &interrupts, &time::now)?;
     GicCpuInterface::enable_system_register_el1();
     barrier::isb(barrier::SY);
     // SAFETY: zero only makes the end of an interrupt deactivate it too.
     unsafe { core::arch::asm!("msr icc_ctlr_el1, xzr", options(nomem, nostack)) };
-    GicCpuInterface::set_priority_mask(u8::MAX);
+    GicCpuInterface::set_priority_mask(priority::WHILE_RUNNING);
     GicCpuInterface::enable_group1(true);
     barrier::isb(barrier::SY);
-    shared.timer
+    arch::unmask_interrupts();
+    Ok(IntId::ppi(timers.virtual_interrupt - 16))
 }
 
 /// Ends the current or the next sleep of `core`, which then sees all that was written before.
@@ -157,9 +157,14 @@ pub fn wake(core: usize) {
     barrier::isb(barrier::SY);
 }
 
-/// Clears pending interrupts, showing each to `seen` before it ends.
+/// Waits for an interrupt. Then clears those that are pending, showing each to `seen` before it ends.
 #[inline]
-pub fn acknowledge(mut seen: impl FnMut(IntId)) {
+pub fn sleep(mut seen: impl FnMut(IntId)) {
+    arch::mask_interrupts();
+    GicCpuInterface::set_priority_mask(priority::WHILE_ASLEEP);
+    // Doorbells leave the core before it stops, and the GIC learns of the mask.
+    barrier::dsb(barrier::SY);
+    wfi();
     // Any beyond the bound stay pending, and only cut the next sleep short.
     for _ in 0..32 {
         if !GicCpuInterface::handle_interrupt(InterruptGroup::Group1, &mut seen) {
@@ -167,6 +172,8 @@ pub fn acknowledge(mut seen: impl FnMut(IntId)) {
         }
         barrier::isb(barrier::SY);
     }
+    GicCpuInterface::set_priority_mask(priority::WHILE_RUNNING);
+    arch::unmask_interrupts();
     // The caller's poll must not be done ahead of the acknowledgement, or an event between the two
     // would be cleared unseen.
     barrier::dsb(barrier::SY);
@@ -174,6 +181,7 @@ pub fn acknowledge(mut seen: impl FnMut(IntId)) {
 
 /// Keeps interrupts from ever waking the calling core again.
 pub fn silence_core() {
+    arch::mask_interrupts();
     // Before `init`, there may be no GICv3 to talk to.
     if SHARED.is_completed() {
         GicCpuInterface::enable_system_register_el1();

@@ -3,6 +3,7 @@
 use crate::console::stage;
 use crate::{machine::Machine, say, time};
 use alloc::{boxed::Box, vec::Vec};
+use core::cell::RefCell;
 use gimbal_board::{Bridge, BridgeKind, SocWord, Window, WindowKind};
 use gimbal_drivers::iproc::{self, Mapping, Maps, power};
 use gimbal_drivers::mmio::Mmio;
@@ -12,7 +13,7 @@ use gimbal_drivers::pci::{self, ConfigSpace, Ecam, Function};
 pub struct Bus {
     /// Its number on the board.
     pub bridge: usize,
-    pub config: Box<dyn ConfigSpace>,
+    pub config: RefCell<Box<dyn ConfigSpace>>,
     pub functions: Vec<Function<Mmio>>,
 }
 
@@ -74,5 +75,5 @@ pub fn open(machine: &Machine, index: usize, registers: Mmio) -> Option<Bus> {
         stage!("{address} is {vendor:04x}:{device:04x}, class {class:06x}");
     }
     found.problems.iter().for_each(|problem| say!("{problem}"));
-    Some(Bus { bridge: index, config, functions: found.functions })
+    Some(Bus { bridge: index, config: RefCell::new(config), functions: found.functions })
 }

@@ -61,7 +61,7 @@ impl Buses {
         let Some(&slot) = self.find(virtio::is_rng).first() else { return Vec::new() };
         let bus = &mut self.0[slot.bus];
         virtio::read_seed(
-            &mut bus.config,
+            bus.config.get_mut(),
             &bus.functions[slot.function],
             &mut machine.arena,
             &time::now,

@@ -3,29 +3,30 @@
 use super::buses::{Buses, Slot};
 use crate::{console::stage, machine::Machine, say, time};
 use alloc::vec::Vec;
-use gimbal_drivers::{mmio::Mmio, nvme::Nvme};
+use gimbal_drivers::mmio::Mmio;
+use gimbal_drivers::nvme::{Candidate, Nvme};
 use gimbal_kernel::{Attached, Layout, drive_port};
 use gimbal_target::Export;
 
 /// Returns the drives that can be exported, and whether all of them raise interrupts.
 pub fn start(
-    buses: &mut Buses,
+    buses: &Buses,
     machine: &mut Machine,
     layout: Layout,
     slots: &[Slot],
 ) -> (Vec<Attached<Nvme<Mmio>>>, bool) {
-    let (mut drives, mut interrupts) = (Vec::new(), true);
+    let mut candidates = Vec::new();
     for (number, &slot) in slots.iter().enumerate() {
         let interrupt = buses.interrupts(machine, slot, &[layout.core_of_drive(number)]).pop();
-        let bus = &mut buses.0[slot.bus];
-        stage!("starting drive {number} at {}", bus.functions[slot.function].address);
-        match Nvme::start(
-            &mut bus.config,
-            &bus.functions[slot.function],
-            interrupt,
-            &mut machine.arena,
-            &time::now,
-        ) {
+        let bus = &buses.0[slot.bus];
+        let function = &bus.functions[slot.function];
+        stage!("starting drive {number} at {}", function.address);
+        candidates.push(Candidate { config: &bus.config, function, interrupt });
+    }
+    let started = Nvme::start_all(candidates, &mut machine.arena, &time::now);
+    let (mut drives, mut interrupts) = (Vec::new(), true);
+    for (number, result) in started.into_iter().enumerate() {
+        match result {
             Err(error) => say!("drive {number} is not exported: {error}"),
             Ok((queue, info)) => {
                 let mut export = Export::new(&info.controller, &info.limits, info.max_transfer);

@@ -8,7 +8,8 @@ mod report;
 
 use crate::arch::crc::HardwareCrc;
 use crate::cpu::{self, Cpu};
-use crate::{heap, log, machine::Machine, say, stop::stop, time, watchdog};
+use crate::stop::{self, stop};
+use crate::{heap, log, machine::Machine, say, time, watchdog};
 use alloc::boxed::Box;
 use buses::Buses;
 use gimbal_auth::Random;
@@ -34,6 +35,10 @@ impl Platform for Board {
     fn report(&self, event: &Event) {
         report::event(event);
     }
+
+    fn heap_used(&self) -> Option<usize> {
+        Some(heap::used())
+    }
 }
 
 /// Never returns.
@@ -50,7 +55,7 @@ pub fn run(mut machine: Machine) -> ! {
     }
     let layout = Layout::new(machine.cores.count(), slots.len());
     let nic = buses.start_nic(&mut machine, &config.network, layout, slots.len());
-    let (drives, drives_interrupt) = drives::start(&mut buses, &mut machine, layout, &slots);
+    let (drives, drives_interrupt) = drives::start(&buses, &mut machine, layout, &slots);
     report::advice(&config, machine.config.is_some(), &drives);
     if config.network.address == Address::Dhcp {
         say!("asking DHCP for an address");
@@ -95,6 +100,7 @@ pub fn run(mut machine: Machine) -> ! {
         let started = machine.cores.start(index, Box::new(move |cpu| work(core, cpu, polling)));
         started.unwrap_or_else(|error| stop(error));
     }
+    stop::restart_from_now_on();
     watchdog::start(&mut machine, layout.cores());
     work(cores.remove(0), machine.cpu, polling)
 }

@@ -32,7 +32,7 @@ pub fn start(bus: &mut Bus, function: usize, options: &Options, arena: &mut Aren
     fn failed<T>(error: impl Display) -> T {
         stop(format_args!("the network card failed: {error}"))
     }
-    let (config, function) = (&mut bus.config, &bus.functions[function]);
+    let (config, function) = (bus.config.get_mut(), &bus.functions[function]);
     stage!("starting the network card at {}", function.address);
     if virtio::is_net(function) {
         let virtio::Net { info, queues, interrupts, steered, .. } =

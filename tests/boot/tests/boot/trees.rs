@@ -19,7 +19,8 @@ fn stingray(blob: &[u8]) -> Board {
     let board = tree.board().unwrap();
     assert_eq!(board.family, Family::Stingray);
     assert_eq!(board.cpus, [0, 1, 0x100, 0x101, 0x200, 0x201, 0x300, 0x301]);
-    assert_eq!(board.timer_interrupt, 27);
+    assert_eq!((board.timers.physical_interrupt, board.timers.virtual_interrupt), (30, 27));
+    assert_eq!(board.unused, []);
     let Gic { distributor, redistributors, its } = &board.gic;
     let gic = [distributor, &redistributors[0], its.as_ref().unwrap()].map(|it| it.start);
     assert_eq!(gic, [0x63c0_0000, 0x63e0_0000, 0x63c2_0000]);
