@@ -29,6 +29,8 @@ pub struct Machine {
     pub memory_mib: u64,
     /// Whether the kernel is entered at EL2, not EL1.
     pub el2: bool,
+    /// Whether a restart boots the kernel again. If not, it ends QEMU.
+    pub restarts: bool,
     /// The drives, in the order of their slots.
     pub drives: Vec<Drive>,
     /// What the NIC is plugged into.
@@ -59,6 +61,8 @@ pub struct Drive {
     pub mdts: u8,
     /// A cap on operations a second.
     pub iops_limit: Option<u64>,
+    /// The offset of 512 bytes that give media errors. Only a file can have them.
+    pub bad_sector: Option<u64>,
     /// Whether the drive sits behind a root port and a PCIe switch, not on the root bus.
     pub behind_switch: bool,
 }
@@ -130,7 +134,15 @@ impl Drive {
     /// A drive on the root bus, with 512-byte blocks and transfers of up to 512 KiB.
     pub fn new(backing: Backing, serial: impl Into<String>) -> Self {
         let serial = serial.into();
-        Self { backing, serial, block_size: 512, mdts: 7, iops_limit: None, behind_switch: false }
+        Self {
+            backing,
+            serial,
+            block_size: 512,
+            mdts: 7,
+            iops_limit: None,
+            bad_sector: None,
+            behind_switch: false,
+        }
     }
 
     fn add_to(&self, qemu: &mut Command, index: usize) {
@@ -141,6 +153,14 @@ impl Drive {
         qemu.arg("-drive").arg(match &self.backing {
             // Naming both drivers stops QEMU from guessing: a protocol from a colon in the path,
             // or a format from bytes that a tenant wrote.
+            Backing::File(path) if let Some(offset) = self.bad_sector => {
+                drive += ",driver=raw,file.driver=blkdebug,file.image.driver=file";
+                for (index, event) in ["read_aio", "write_aio"].into_iter().enumerate() {
+                    let rule = format!("file.inject-error.{index}");
+                    drive += &format!(",{rule}.event={event},{rule}.sector={}", offset / 512);
+                }
+                with_text(drive, "file.image.filename", path)
+            }
             Backing::File(path) => {
                 with_text(drive + ",driver=raw,file.driver=file", "file.filename", path)
             }
@@ -179,6 +199,7 @@ impl Machine {
             cores: 1,
             memory_mib: 1024,
             el2: false,
+            restarts: false,
             drives: Vec::new(),
             network: Network::User { forward: Vec::new() },
             extra_args: Vec::new(),
@@ -206,10 +227,13 @@ impl Machine {
     fn command(&self) -> Command {
         let el2 = if self.el2 { "on" } else { "off" };
         let mut qemu = Command::new("qemu-system-aarch64");
-        qemu.args(["-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"])
+        qemu.args(["-nodefaults", "-display", "none", "-serial", "stdio"])
             .args(["-machine", &format!("virt,gic-version=3,virtualization={el2}")])
             .args(["-cpu", "cortex-a72", "-smp", &self.cores.to_string()])
             .args(["-m", &format!("{}M", self.memory_mib)]);
+        if !self.restarts {
+            qemu.arg("-no-reboot");
+        }
         if self.offer_kernel {
             qemu.args(["-append", &self.command_line, "-kernel"]).arg(&self.kernel);
         }

@@ -71,6 +71,7 @@ fn launch(options: Options) -> Result<()> {
         initrd: config.map(Initrd::Bytes),
         cores: options.cores,
         memory_mib: options.memory >> 20,
+        restarts: true,
         network,
         drives,
         command_line: options.append.unwrap_or_default(),
@@ -134,14 +135,18 @@ fn network(options: &Options, drives: &[Drive], metrics_port: Option<u16>) -> Re
 }
 
 /// Shows the console until the machine powers off. Only a self-test does that in good health.
+///
+/// A target that fails in service restarts within the same QEMU, which resets its devices.
 fn supervise(machine: &Machine, symbols: Symbols, manage: Option<String>) -> Result<()> {
     let mut qemu = machine.start()?;
     let mut out = io::stdout();
-    let mut passed = false;
+    let (mut passed, mut told) = (false, None);
     for line in Console::new(qemu.take_output(), symbols) {
         let line = line?;
         writeln!(out, "{line}")?;
-        if let Some(address) = line.ready_address() {
+        if let Some(address) = line.ready_address()
+            && told.replace(address) != Some(address)
+        {
             let user = matches!(machine.network, Network::User { .. });
             let address = if user { Ipv4Addr::LOCALHOST } else { address };
             writeln!(out, "\nConnect from Linux with:\n")?;
