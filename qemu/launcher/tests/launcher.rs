@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Child, Command};
 use std::{fs, mem};
 
-use gimbal_e2e::{Terminal, connect_all, eventually, image, isolated};
+use gimbal_e2e::{Debugger, Terminal, connect_all, eventually, image, isolated};
 use gimbal_qemu::{Symbols, die_with_parent};
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -166,5 +166,22 @@ fn the_exit_status_tells_a_crash_from_a_passed_self_test() {
         let folder = tempfile::tempdir().unwrap();
         assert!(Launcher::start(folder.path(), &["--append=selftest"]).finish().0);
         assert_refused(folder.path(), &["--append=selftest=panic"], "gimbal: panic on core 0");
+    });
+}
+
+#[test]
+fn a_restart_serves_again_on_the_same_ports() {
+    isolated(|_| {
+        let (folder, debugger) = (tempfile::tempdir().unwrap(), Debugger::unattached());
+        let [option, socket] = debugger.qemu_args();
+        let mut launcher = Launcher::serve(folder.path(), &["--drives=1", "--", &option, &socket]);
+        let (mut controller, namespace) = connect_all(Ipv4Addr::LOCALHOST, HOST).remove(0);
+        controller.write(&namespace, 0, &[7; 4096]).unwrap();
+        debugger.pause(|machine| machine.monitor("system_reset"));
+        launcher.output.until("gimbal: ready on ");
+        let (mut controller, namespace) = connect_all(Ipv4Addr::LOCALHOST, HOST).remove(0);
+        assert_eq!(controller.read(&namespace, 0, 4096).unwrap(), [7; 4096]);
+        assert!(!launcher.output.until(" connected").contains(CONNECT));
+        launcher.stop(Signal::TERM);
     });
 }

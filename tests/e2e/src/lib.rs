@@ -16,12 +16,22 @@
 //! });
 //! ```
 
+mod cable;
+mod debugger;
 mod guest;
+mod ledger;
+mod metrics;
 mod namespace;
+mod operator;
 mod target;
 mod terminal;
 
+pub use cable::{Cable, Loss};
+pub use debugger::{Debugger, Paused};
 pub use guest::Guest;
+pub use ledger::Ledger;
+pub use metrics::{family, metrics_table, scrape};
 pub use namespace::{Lan, in_namespace, isolated, measured};
+pub use operator::{MIB, Operator, Tenant, host, new_secret};
 pub use target::{Target, connect_all, image};
 pub use terminal::{PATIENCE, Running, Terminal, eventually};

@@ -7,6 +7,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use gimbal_e2e::{Guest, Lan, Running, Target, isolated};
 
 use crate::linux_host::{Disk, Host, field};
+use crate::{drives, kills};
 
 const DIGESTS: &str = "--hdr-digest --data-digest";
 
@@ -16,10 +17,9 @@ fn four_drives_on_four_cores_with_a_queue_each() {
         let mut target = four_unlike_drives(lan);
         target.machine.cores = 4;
         target.machine.network = lan.tap(4);
-        use_every_drive(
-            &target,
-            Host { guest: Guest::on(lan), target: lan.target_address(), drives: 4 },
-        );
+        let mut host = Host { guest: Guest::on(lan), target: lan.target_address(), drives: 4 };
+        use_every_drive(&target, &mut host);
+        drives::show_faults_to_linux(&mut target, &mut host);
     });
 }
 
@@ -28,10 +28,9 @@ fn four_drives_on_one_core() {
     isolated(|lan| {
         let mut target = four_unlike_drives(lan);
         target.machine.network = lan.tap(1);
-        use_every_drive(
-            &target,
-            Host { guest: Guest::on(lan), target: lan.target_address(), drives: 4 },
-        );
+        let mut host = Host { guest: Guest::on(lan), target: lan.target_address(), drives: 4 };
+        use_every_drive(&target, &mut host);
+        kills::lose_no_flushed_write(&target, &mut host);
     });
 }
 
@@ -42,7 +41,7 @@ fn one_drive_in_256_mib_by_dhcp_without_offloads() {
         target.machine.cores = 2;
         target.machine.memory_mib = 256;
         let guest = Guest::on_user_network(lan);
-        use_every_drive(&target, Host { guest, target: [10, 0, 2, 2].into(), drives: 1 });
+        use_every_drive(&target, &mut Host { guest, target: [10, 0, 2, 2].into(), drives: 1 });
     });
 }
 
@@ -56,36 +55,36 @@ fn four_unlike_drives(lan: &Lan) -> Target {
     target
 }
 
-fn use_every_drive(target: &Target, mut host: Host) {
+fn use_every_drive(target: &Target, host: &mut Host) {
     let running = target.serve();
     host.discover("");
     let disks = host.connect_all("");
-    let identities = check_geometry(target, &mut host, &disks);
+    let identities = check_geometry(target, host, &disks);
     host.verify_with_fio(&disks, 0);
-    check_data_reaches_each_file(target, &mut host, &disks);
+    check_data_reaches_each_file(target, host, &disks);
     host.disconnect_all();
 
     host.discover(DIGESTS);
     let disks = host.connect_all(DIGESTS);
     host.verify_with_fio(&disks, 32);
     for disk in &disks {
-        check_smart_log(&mut host, disk);
-        check_write_zeroes(&mut host, disk);
-        check_reset(&mut host, disk);
+        check_smart_log(host, disk);
+        check_write_zeroes(host, disk);
+        check_reset(host, disk);
     }
-    let files: Vec<_> = disks.iter().map(|disk| make_files(&mut host, disk)).collect();
-    (0..disks.len()).for_each(|index| check_trim(target, index, &mut host, &disks[index]));
+    let files: Vec<_> = disks.iter().map(|disk| make_files(host, disk)).collect();
+    (0..disks.len()).for_each(|index| check_trim(target, index, host, &disks[index]));
     host.disconnect_all();
 
     let running = restart(target, running);
     let disks = host.connect_all("");
-    assert_eq!(check_geometry(target, &mut host, &disks), identities);
-    assert_eq!(read_files(&mut host, &disks), files);
+    assert_eq!(check_geometry(target, host, &disks), identities);
+    assert_eq!(read_files(host, &disks), files);
     host.assert_clean_log();
 
     // With the host still connected, its IO waits while it reconnects by itself.
     let mut running = restart(target, running);
-    assert_eq!(read_files(&mut host, &disks), files);
+    assert_eq!(read_files(host, &disks), files);
     host.disconnect_all();
     assert!(!running.console.has_ended());
 }

@@ -1,39 +1,18 @@
 //! Drives, tenants, volumes and metrics, managed with `gimbalctl` and used from user space.
 
 use std::fs::{self, File};
-use std::io::{Read, Seek, Write};
-use std::net::TcpStream;
+use std::io::{Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::time::Instant;
 
-use gimbal_e2e::{PATIENCE, eventually, isolated, measured};
+use gimbal_e2e::{MIB, Operator, eventually, host, isolated, measured, new_secret};
+use gimbal_e2e::{metrics_table, scrape};
 use gimbal_initiator::{Controller, Error};
 use gimbal_manage::api::{Request, Response};
 use gimbal_wire::{Command, vendor};
 use gimbalctl::Exit;
 use serde_json::{Value, json};
 use xtask::command::{Run, tool};
-
-use crate::operator::{MIB, Operator, host, new_secret};
-
-const METRICS_PORT: u16 = 9100;
-
-fn metrics_table() -> String {
-    format!("[metrics]\nport = {METRICS_PORT}\n")
-}
-
-fn scrape(operator: &Operator) -> String {
-    let mut stream = TcpStream::connect((operator.address.ip(), METRICS_PORT)).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    stream
-        .write_all(b"GET /metrics HTTP/1.1\r\nHost: gimbal\r\nConnection: close\r\n\r\n")
-        .unwrap();
-    let mut response = String::new();
-    stream.read_to_string(&mut response).unwrap();
-    let (head, body) = response.split_once("\r\n\r\n").unwrap();
-    assert!(head.starts_with("HTTP/1.1 200"), "{head}");
-    body.into()
-}
 
 /// The whole of a controller's last namespace.
 fn contents(controller: &mut Controller) -> Vec<u8> {
@@ -219,7 +198,7 @@ fn logs_and_metrics_tell_of_tenants_and_never_of_secrets() {
         let whole = odd.namespaces().unwrap()[0];
         odd.read(&whole, 0, 4096).unwrap();
 
-        let page = scrape(&operator);
+        let page = scrape(operator.address.ip());
         let counts_the_write = |line: &str| line.contains("\"gold\"") && line.ends_with(" 1048576");
         assert!(page.lines().any(counts_the_write) && page.contains("_bucket{"), "{page}");
         let mut input = tempfile::tempfile().unwrap();
@@ -270,6 +249,6 @@ fn a_drive_holds_256_volumes() {
         measured(&format!("listing 256 volumes, handshake included: {:.0?}", start.elapsed()));
         assert_eq!(listing.text.lines().count(), 1 + 256);
         assert_eq!(gold.open().namespaces().unwrap().len(), 256);
-        assert!(scrape(&operator).contains("gimbal_drive"));
+        assert!(scrape(operator.address.ip()).contains("gimbal_drive"));
     });
 }

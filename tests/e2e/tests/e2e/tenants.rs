@@ -2,9 +2,8 @@
 //! guest plays both, by pasting the lines that `gimbalctl` prints.
 
 use gimbal_e2e::{Guest, eventually, isolated};
+use gimbal_e2e::{MIB, Operator, Tenant, host, new_secret};
 use gimbal_initiator::Namespace;
-
-use crate::operator::{MIB, Operator, Tenant, host, new_secret};
 
 /// A guest on a busy machine can itself miss the default keep-alive time.
 const PATIENT: &str = "--keep-alive-tmo=30";

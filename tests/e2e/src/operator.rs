@@ -4,13 +4,15 @@ use std::fs;
 use std::net::SocketAddr;
 
 use clap::Parser;
-use gimbal_e2e::{Lan, PATIENCE, Target};
 use gimbal_initiator::{Controller, Error, Keys, Options, discover};
 use gimbal_wire::tcp::DISCOVERY_PORT;
 use gimbalctl::{Cli, Client, Exit, Output};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
+use crate::{Lan, PATIENCE, Target};
+
+/// A mebibyte.
 pub const MIB: u64 = 1 << 20;
 
 /// The NQN of the host called `name`.
@@ -18,13 +20,16 @@ pub fn host(name: &str) -> String {
     format!("nqn.2027-01.example:{name}")
 }
 
+/// A fresh secret, as `gimbalctl` makes them.
 pub fn new_secret() -> String {
     Cli::parse_from(["gimbalctl", "secret"]).run().text.trim().into()
 }
 
 /// The admin of the target on a LAN.
 pub struct Operator {
+    /// The target's discovery service.
     pub address: SocketAddr,
+    /// The admin secret.
     pub secret: String,
     file: NamedTempFile,
 }
@@ -65,6 +70,7 @@ impl Operator {
         output
     }
 
+    /// Like [`Self::output`], for the JSON.
     #[track_caller]
     pub fn run(&self, words: &str) -> Value {
         self.output(words).json
@@ -105,6 +111,7 @@ impl Operator {
 /// A tenant's host.
 pub struct Tenant {
     address: SocketAddr,
+    /// How it connects.
     pub options: Options,
     /// What `tenant add` gave it.
     pub connect: Value,
@@ -123,6 +130,7 @@ impl Tenant {
         Controller::connect(drive.address, &drive.nqn, &self.options)
     }
 
+    /// Like [`Self::try_open`], which must succeed.
     #[track_caller]
     pub fn open(&self) -> Controller {
         self.try_open().unwrap()
