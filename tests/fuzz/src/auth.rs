@@ -25,8 +25,11 @@ const WRONG_CONTROLLER_SECRET: u8 = 4;
 const NO_CONTROLLER_SECRET: u8 = 8;
 
 /// Only a scene with this mark does Diffie-Hellman's arithmetic, which takes as long as a thousand
-/// other inputs, and only in the smallest group. Other groups stop where it would begin.
+/// other inputs, and then little of it.
 const SLOW: [u8; 2] = *b"DH";
+
+/// A Challenge with the longest hash and group.
+const LONGEST_ANSWER: usize = 16 + 64 + 1024;
 
 /// Runs one input.
 pub fn run(input: &[u8]) {
@@ -67,8 +70,8 @@ pub fn run(input: &[u8]) {
                 }
                 let mut out = vec![0xee; 4096 - usize::from(step.take::<u16>() % 4096)];
                 if controller.receive(&mut out).is_ok() {
-                    let len = 16 + 64 + 256 * usize::from(group as u8);
-                    assert!(out.split_off(len.min(out.len())).iter().all(|&byte| byte == 0));
+                    let rest = out.split_off(LONGEST_ANSWER.min(out.len()));
+                    assert!(rest.iter().all(|&byte| byte == 0));
                     message = out;
                 } else {
                     assert_eq!(controller.state(), before, "a refused command changes nothing");

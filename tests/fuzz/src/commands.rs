@@ -265,7 +265,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let scripts = [
         [0, 1, 2, 3, 6].map(|cns| ask(admin, Command::identify(cns, 1))).into(),
         (1..=5)
-            .map(|id| page(admin, id, 512))
+            .map(|id| page(admin, id, 4096))
             .chain([page(discovery, log::DISCOVERY, 2048)])
             .collect(),
         (1..16).map(|id| ask(admin, Command::set_feature(id, 1))).collect(),
