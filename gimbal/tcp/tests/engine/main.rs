@@ -2,6 +2,7 @@
 
 mod admin;
 mod admission;
+mod fence;
 mod hosts;
 mod io;
 mod isolation;
