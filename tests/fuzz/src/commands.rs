@@ -29,6 +29,9 @@ const HANG_UP: u8 = 6;
 const DIAL: u8 = 7;
 const PUBLISH: u8 = 8;
 const MANAGE: u8 = 9;
+const RECONNECT: u8 = 10;
+const ACKNOWLEDGE: u8 = 11;
+const LOSE_CACHE: u8 = 12;
 
 /// The data is in the capsule.
 const INLINE: u8 = 1;
@@ -79,10 +82,13 @@ pub fn run(input: &[u8]) {
 
     hosts.rig.paused = false;
     hosts.rig.peers.iter_mut().for_each(|peer| peer.window = usize::MAX);
-    hosts.listen();
-    while !hosts.asked.is_empty() {
-        hosts.send_data(0);
+    loop {
+        engine::acknowledge(&mut hosts.rig);
         hosts.listen();
+        if hosts.asked.is_empty() {
+            break;
+        }
+        hosts.send_data(0);
     }
     for (&(peer, _), (command, _)) in &hosts.open {
         let held = command.opcode == admin::ASYNC_EVENT;
@@ -123,6 +129,9 @@ impl Hosts {
             DIAL if self.rig.peers.len() < QUEUES => drop(self.rig.greet(Framing::default())),
             DIAL => drop(self.rig.target.shed()),
             PUBLISH => self.rig.publish(rules(self.scene, argument)),
+            RECONNECT => engine::reconnect(&mut self.rig, "a"),
+            ACKNOWLEDGE => engine::acknowledge(&mut self.rig),
+            LOSE_CACHE => self.rig.target.lose_cache(),
             MANAGE => {
                 if let Some((ticket, request)) = self.rig.target.next_request() {
                     self.rig.target.answer(ticket, request.repeat(usize::from(argument % 4)));
@@ -314,6 +323,18 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
             vec![abort(0x3003), vec![HANG_UP, admin]],
         ]
         .concat(),
+        vec![
+            vec![RECONNECT],
+            send(io, write(1, 0, 512), &[1]),
+            ask(io, read(1, 0, 512)),
+            vec![RECONNECT],
+            vec![ACKNOWLEDGE],
+        ],
+        vec![
+            send(io, write(1, 0, 512), &[1]),
+            vec![LOSE_CACHE],
+            ask(io, Command::new(io::FLUSH, 1)),
+        ],
     ];
     let fetch = || ask(0, Command::new(vendor::FETCH, 0));
     let manage =

@@ -7,6 +7,7 @@ mod rig;
 use gimbal_auth::{Group, Random};
 use gimbal_roster::Roster;
 use gimbal_target::QueueId;
+use gimbal_wire::fabrics::ANY_CONTROLLER;
 pub use rig::*;
 use std::cell::Cell;
 
@@ -24,6 +25,24 @@ pub fn start(roster: Roster, exports: bool) -> Rig {
 pub fn toggle_reading(rig: &mut Rig, peer: usize, bytes: u8) {
     let window = &mut rig.peers[peer].window;
     *window = if *window > u8::MAX.into() { bytes.into() } else { usize::MAX };
+}
+
+/// The host enables one more controller, which puts its others in doubt.
+pub fn reconnect(rig: &mut Rig, host: &str) {
+    if rig.peers.len() < QUEUES
+        && let Ok((admin, _)) = rig.join(host, 0, ANY_CONTROLLER)
+    {
+        rig.configure(admin, ENABLE).unwrap();
+    }
+}
+
+/// Every host acknowledges what it has been sent, until no challenge is left.
+pub fn acknowledge(rig: &mut Rig) {
+    for _ in 0..3 {
+        rig.settle();
+        rig.peers.iter_mut().for_each(|peer| peer.engine.all_received(&mut rig.target));
+    }
+    rig.settle();
 }
 
 /// Every host leaves, and must leave nothing behind.

@@ -19,6 +19,8 @@ const PDU: u8 = 1;
 const PAUSE_DRIVE: u8 = 2;
 const STOP_READING: u8 = 3;
 const WAIT: u8 = 4;
+const RECONNECT: u8 = 5;
+const ACKNOWLEDGE: u8 = 6;
 
 /// A PDU keeps the input's common header, where it would get one that fits.
 const OWN_HEADER: u8 = 1;
@@ -45,11 +47,13 @@ pub fn run(input: &[u8]) {
     let (mut terminated, mut waited) = (false, false);
     for mut step in steps {
         let mut bytes = Vec::new();
-        match step.byte() % 5 {
+        match step.byte() % 7 {
             RAW => bytes = step.0.into(),
             PDU => bytes = build(&rig, peer, step),
             PAUSE_DRIVE => rig.paused ^= true,
             STOP_READING => engine::toggle_reading(&mut rig, peer, step.byte()),
+            RECONNECT => engine::reconnect(&mut rig, "a"),
+            ACKNOWLEDGE => engine::acknowledge(&mut rig),
             _ => {
                 rig.wait((step.byte() % 32).into());
                 waited = true;
@@ -65,7 +69,7 @@ pub fn run(input: &[u8]) {
         }
     }
     (rig.paused, rig.piece, rig.peers[peer].window) = (false, usize::MAX, usize::MAX);
-    rig.settle();
+    engine::acknowledge(&mut rig);
     listen(&mut rig, peer, &mut terminated);
     let is_broken = rig.peers[peer].engine.violation().is_some();
     assert!(terminated || !is_broken || waited, "only a timeout forestalls a termination request");
@@ -178,6 +182,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         (3, [vec![vec![PAUSE_DRIVE]], vec![inline(0, 512); 8], vec![vec![PAUSE_DRIVE]]].concat()),
         (3, vec![vec![STOP_READING], apart(read(1, 0, 16_384), 16_384), vec![WAIT, 31]]),
         (3, vec![[&[RAW], &flush.repeat(3)[..]].concat()]),
+        (3, vec![vec![RECONNECT], inline(0, 512), vec![ACKNOWLEDGE], apart(read(1, 0, 512), 512)]),
     ];
     let scenes = |(stage, steps): &(u8, Vec<_>)| {
         [[0, 0, 0], [3, 0, 1], [2, 7, 3]].map(|how| join(&[&[*stage], &how[..]].concat(), steps))
