@@ -37,6 +37,12 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Whether it is a write that urgent IO may pass.
+    #[inline]
+    pub fn is_bulk(&self) -> bool {
+        self.size.writes() && self.priority != Priority::High
+    }
+
     #[inline]
     pub fn renew(&mut self, io: Io, now: Instant) {
         (self.tenant, self.priority, self.bytes) = (io.tenant, io.priority, io.bytes);
@@ -129,6 +135,11 @@ impl Queues {
         let level = entries[id as usize].priority as usize;
         self.levels[level].remove(entries, id);
         self.len -= 1;
+    }
+
+    /// The first IO of high priority.
+    pub fn most_urgent(&self) -> Option<u32> {
+        self.levels[Priority::High as usize].front()
     }
 
     /// The IO that has waited longest.

@@ -4,7 +4,7 @@ use gimbal_base::{Instant, List};
 
 use crate::queue::Stage;
 use crate::tenant::{Place, Tenant};
-use crate::{Credit, Io, IoId, Limits, Policy, Scheduler, Settings, TenantId};
+use crate::{Credit, Io, IoId, Limits, Policy, Priority, Scheduler, Settings, TenantId};
 use crate::{PaperConstants, Snapshot, TenantSnapshot};
 use crate::{adaptive::Adaptive, ingress::Ingress, paper::Paper, rescue::PATIENCE, rescue::Rescue};
 
@@ -99,6 +99,9 @@ impl Switch {
                 Discipline::Paper(paper) => paper.resume(ingress, index, was_idle),
                 Discipline::Off(_) => {}
             }
+        }
+        if let (Priority::High, Discipline::Adaptive(it)) = (io.priority, &mut self.discipline) {
+            it.urge(&mut self.ingress, io.tenant.0.into());
         }
     }
 

@@ -6,6 +6,8 @@ use crate::{adaptive, caps::Caps, paper, queue::Queues, wheel::Round};
 
 /// The lane of the list of tenants with an overdue IO, which they are in besides their [`Place`].
 pub const OVERDUE: usize = 1;
+/// The same for tenants with IO of high priority.
+pub const URGENT: usize = 2;
 
 /// What a tenant waits for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,9 +27,10 @@ pub enum Place {
 
 #[derive(Clone, Debug, Default)]
 pub struct Tenant {
-    links: [Link; 2],
+    links: [Link; 3],
     pub place: Place,
     pub overdue: bool,
+    pub urgent: bool,
     /// How many of its IOs count as overdue because one that is stands behind them.
     pub hurried: u32,
     pub queues: Queues,

@@ -221,3 +221,18 @@ fn priorities_share_a_tenants_turns_by_their_quotas() {
         assert_eq!(served, [2, 4, 8, 32]);
     }
 }
+
+#[test]
+fn only_urgent_io_passes_stalled_writes_and_only_so_much() {
+    let limits = Limits { tenants: 2, ios: 3000, drive_depth: 3000 };
+    let mut switch = Switch::new(&Settings::default(), limits, Instant::ZERO);
+    let mut ids = (0..).map(IoId);
+    let mut offer = |tenant, kind, bytes, priority| {
+        let io = Io { tenant: TenantId(tenant), kind, bytes, priority };
+        ids.by_ref().take(1000).for_each(|id| switch.enqueue(id, io, Instant::ZERO));
+        std::iter::from_fn(|| switch.dispatch(Instant::ZERO)).count()
+    };
+    assert!((1..100).contains(&offer(0, Kind::Write, 128 << 10, Priority::Low)));
+    assert_eq!(offer(1, Kind::Read, 4096, Priority::Normal), 0);
+    assert!((1..200).contains(&offer(1, Kind::Read, 4096, Priority::High)));
+}

@@ -5,7 +5,7 @@ use gimbal_base::{Instant, Span};
 use super::markup::Markup;
 use super::period::{Period, Tally};
 use super::prices::{Prices, SIZES, Shape};
-use super::share::{FRACTION, MOST_DEBT};
+use super::share::{FRACTION, MOST_DEBT, Share};
 use super::survey::{Demand, Phase, Survey};
 use super::window::{Company, Setting, Window};
 use crate::{Congestion, Latency, Snapshot, size::PAGE_BYTES, wheel::Wheel};
@@ -57,6 +57,14 @@ pub struct Terms {
     pub survey_until: Instant,
     /// The least that their IOs are taken to cost, since their own prices may be guesses.
     pub trickle_price: u32,
+}
+
+impl Terms {
+    /// Whether a survey holds a tenant back.
+    #[inline]
+    pub fn holds(&self, share: &Share, now: Instant) -> bool {
+        now < self.survey_until && !(share.kind == self.subject || share.modest || share.sensitive)
+    }
 }
 
 #[derive(Debug)]

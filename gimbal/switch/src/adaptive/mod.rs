@@ -12,14 +12,15 @@ mod period;
 mod prices;
 mod share;
 mod survey;
+mod urgent;
 mod window;
 
-use gimbal_base::{Instant, Span};
+use gimbal_base::{Instant, List, Span};
 pub use share::Share;
 
 use self::learner::{Activity, Learner, Terms};
 use self::{meter::Meter, prices::DEAREST, share::MOST_DEBT, window::Company};
-use crate::tenant::{Place, Tenant};
+use crate::tenant::{Place, Tenant, URGENT};
 use crate::{Credit, Snapshot, ingress::Ingress, queue::Entry};
 
 /// The line of latency-sensitive tenants that are within their share.
@@ -32,17 +33,29 @@ pub struct Adaptive {
     terms: Terms,
     /// The prices of the reads and writes in flight.
     load: u64,
+    /// The part of that which [`urgent`] IO may pass.
+    bulk: u64,
     /// When the drive last completed anything, or ceased to be idle.
     heard_at: Instant,
     activity: Activity,
     meter: Meter,
     learner: Learner,
+    urgent: List<URGENT>,
 }
 
 impl Adaptive {
     pub fn new(now: Instant) -> Self {
         let (learner, meter, activity) = (Learner::new(), Meter::new(now), Activity::default());
-        Self { terms: learner.terms(now), load: 0, heard_at: now, activity, meter, learner }
+        Self {
+            terms: learner.terms(now),
+            load: 0,
+            bulk: 0,
+            heard_at: now,
+            activity,
+            meter,
+            learner,
+            urgent: List::new(),
+        }
     }
 
     /// Takes in a tenant whose queue was empty.
@@ -95,7 +108,7 @@ impl Adaptive {
     #[inline]
     pub fn dispatch(&mut self, ingress: &mut Ingress, now: Instant) -> Option<u32> {
         if ingress.lines[usize::from(EXPRESS)].is_empty() {
-            let index = self.next_in_round(ingress)?;
+            let Some(index) = self.next_in_round(ingress) else { return self.pass(ingress, now) };
             let tenant = &mut ingress.tenants[index as usize];
             let due = ingress.rounds.until(tenant.served) <= 0;
             if due && !tenant.caps.any() && now >= self.terms.survey_until {
@@ -123,8 +136,8 @@ impl Adaptive {
                 && let Some(index) = express.pop_front(&mut ingress.tenants)
             {
                 ingress.activate_first(index);
-            } else {
-                self.next_in_round(ingress)?;
+            } else if self.next_in_round(ingress).is_none() {
+                return self.pass(ingress, now);
             }
             let index = ingress.rounds.front()?;
             if let Some(id) = self.clear(ingress, index, now) {
@@ -137,10 +150,9 @@ impl Adaptive {
     /// Names the IO that the round's first tenant may send, or else moves it to where it must wait.
     #[inline]
     fn clear(&mut self, ingress: &mut Ingress, index: u32, now: Instant) -> Option<u32> {
-        let Terms { survey_until, subject, trickle_price, commands, .. } = self.terms;
+        let Terms { trickle_price, commands, .. } = self.terms;
         let Tenant { share, caps, queues, served, .. } = &mut ingress.tenants[index as usize];
-        let held =
-            now < survey_until && !(share.kind == subject || share.modest || share.sensitive);
+        let held = self.terms.holds(share, now);
         let ready_at = caps.ready_at().max(if held { share.trickle_at } else { now });
         let id = queues.peek();
         let entry = &ingress.entries[id as usize];
@@ -165,10 +177,10 @@ impl Adaptive {
         None
     }
 
-    /// Charges the round's first tenant for its next IO, and ends its turn if that was its last.
+    /// Charges a tenant for an IO. Gives its price, and whether the tenant's deficit covered that.
     #[inline(always)]
-    fn send(&mut self, ingress: &mut Ingress, index: u32, id: u32, now: Instant) {
-        let Tenant { share, served, queues, .. } = &mut ingress.tenants[index as usize];
+    fn charge(&mut self, ingress: &mut Ingress, index: u32, id: u32, now: Instant) -> (u32, bool) {
+        let Tenant { share, served, .. } = &mut ingress.tenants[index as usize];
         let size = ingress.entries[id as usize].size;
         let quote = self.learner.prices.quote(size);
         let step = share.step(quote.price);
@@ -181,6 +193,9 @@ impl Adaptive {
                 self.heard_at = now;
             }
             self.load += u64::from(quote.price);
+            if ingress.entries[id as usize].is_bulk() {
+                self.bulk += u64::from(quote.price);
+            }
             share.vote(quote);
             if share.modest {
                 share.modest = deficit > step;
@@ -191,9 +206,17 @@ impl Adaptive {
             // These can take seconds, so they stay out of the window that everyone waits for.
             share.commands += 1;
         }
+        (quote.price, deficit >= step)
+    }
+
+    /// Sends the next IO of the round's first tenant, and ends its turn if that was its last.
+    #[inline(always)]
+    fn send(&mut self, ingress: &mut Ingress, index: u32, id: u32, now: Instant) {
+        let (price, covered) = self.charge(ingress, index, id, now);
+        let Tenant { share, queues, .. } = &ingress.tenants[index as usize];
         let more = queues.len() > 1;
-        let goes_on = more && deficit >= step && !share.sensitive;
-        ingress.issue(index, id, quote.price, now);
+        let goes_on = more && covered && !share.sensitive;
+        ingress.issue(index, id, price, now);
         if !goes_on {
             ingress.tenants[index as usize].place = Place::Empty;
             ingress.rounds.pop(&mut ingress.tenants);
@@ -216,6 +239,9 @@ impl Adaptive {
             return self.complete_command(ingress, entry.tenant.0.into(), latency, now);
         }
         self.load -= u64::from(entry.note);
+        if entry.is_bulk() {
+            self.bulk -= u64::from(entry.note);
+        }
         self.heard_at = now;
         if ok && self.meter.count(entry.size, latency, now) {
             self.learn(ingress, now);

@@ -86,6 +86,8 @@ struct Finding {
     measured: Option<Period>,
     rested_at: Instant,
     stale_at: Instant,
+    /// Whether its last trial ended early.
+    abandoned: bool,
 }
 
 #[derive(Debug, Default)]
@@ -182,8 +184,11 @@ impl Survey {
             self.paid_at = self.paid_at.max(now) + rest(REST.0);
         }
         if staged || full {
-            finding.rested_at = now + rest(REST.0);
-            finding.stale_at = now + rest(if full { REST.1 } else { REST.0 });
+            // Tenants that mix shapes, or that wait for other drives too, leave every trial
+            // unfinished. Trying again soon would only stall them.
+            let futile = core::mem::replace(&mut finding.abandoned, !finished) && !finished;
+            finding.rested_at = now + rest(if futile { REST.1 } else { REST.0 });
+            finding.stale_at = now + rest(if full || futile { REST.1 } else { REST.0 });
         }
         if finished && hurried {
             finding.measured = None;
