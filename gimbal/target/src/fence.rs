@@ -1,7 +1,7 @@
 //! Keeps a dead controller's writes from landing after its host has connected again.
 //!
-//! The target may not know yet that the old controller is dead: its writes may be in the switch, in a
-//! socket or still in the network. It cannot simply be ended, because a host may have several. So
+//! The target may not know yet that the old controller is dead: its writes may be in the switch, in
+//! a socket or still in the network. It cannot simply be ended, because a host may have several. So
 //! when a host enables a controller, the IO queues of its others fall into doubt:
 //!
 //! - The new controller is not ready until the changes that they have under way are over.

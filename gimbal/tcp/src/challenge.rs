@@ -1,7 +1,7 @@
 //! Proof that a queue's host is still there, for a target that is in doubt of it.
 //!
-//! The proof is TCP's acknowledgement of new bytes. A target has no PDU that it may send unasked, so
-//! it sends the start of one that it owes: the common header of a response, which is always the
+//! The proof is TCP's acknowledgement of new bytes. A target has no PDU that it may send unasked,
+//! so it sends the start of one that it owes: the common header of a response, which is always the
 //! same. The rest follows when a command without data ends, and until then nothing else is sent.
 
 use crate::Connection;

@@ -85,8 +85,8 @@ impl Segment {
         len
     }
 
-    /// Reads a frame from the target, which must be sound, and cuts it into segments of `mss` bytes.
-    /// ARP yields none.
+    /// Reads a frame from the target, which must be sound, and cuts it into segments of `mss`
+    /// bytes. ARP yields none.
     pub fn parse(frame: &[u8], with_checksum: bool, mss: usize, mut each: impl FnMut(Self)) {
         const SOUND: &str = "the target sends sound frames";
         let (frame, sums) =

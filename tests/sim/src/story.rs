@@ -34,7 +34,8 @@ pub fn run(seed: u64, detail: Detail) -> Tally {
     operate(world, &desk, async |operator, host| operator.prepare(host).await);
     world.finish(Span::from_secs(20), "the volumes are made");
 
-    // Hosts work in bursts, and faults strike during those, so that little time is spent on idle IO.
+    // Hosts work in bursts, and faults strike during those, so that little time is spent on idle
+    // IO.
     let longest = dice.pick(&[100, 3000, 20_000]);
     let mut beat = stage.now() + Span::from_millis(20);
     let beats = (0..dice.within(3..9)).map(|_| (beat, beat += dice.millis(2..longest)).0);

@@ -116,7 +116,8 @@ impl Controller {
         Ok(())
     }
 
-    /// Sets CC, and polls CSTS until one of the bits of `mask` is set, or if not `set`, all are clear.
+    /// Sets CC, and polls CSTS until one of the bits of `mask` is set, or if not `set`, all are
+    /// clear.
     async fn configure(&mut self, value: u32, mask: u32, set: bool) -> Result<u32, Lost> {
         let property = |offset, value: u32| Property { offset, wide: false, value: value.into() };
         self.call(0, property(offset::CC, value).command(fabrics::PROPERTY_SET), Data::None)

@@ -1,4 +1,5 @@
-//! What hosts do wrong, and what the target must do about it. Each starts with commands outstanding.
+//! What hosts do wrong, and what the target must do about it. Each starts with commands
+//! outstanding.
 
 use super::User;
 use super::controller::Controller;

@@ -96,7 +96,8 @@ impl User {
         Ok(())
     }
 
-    /// Whether another controller of its tenant, dead or alive, may hold the tenant's buffers for long.
+    /// Whether another controller of its tenant, dead or alive, may hold the tenant's buffers for
+    /// long.
     fn may_starve_itself(&self) -> bool {
         let HostSpec { tenant, kato_ms, .. } = self.terms.spec;
         let hosts = self.host.stage.scenario.hosts.iter();
@@ -171,7 +172,8 @@ impl User {
         Ok(self.workload.failures)
     }
 
-    /// Leaves writes on their way, to arrive `late`, and its sockets open as far as the target knows.
+    /// Leaves writes on their way, to arrive `late`, and its sockets open as far as the target
+    /// knows.
     pub async fn desert(&mut self, mut controller: Controller, late: Span) {
         mischief::detour(self, &mut controller, late).await;
     }

@@ -23,7 +23,8 @@ use gimbal_kernel::{Attached, Core, Layout, Parts, assemble};
 use ram::Ram;
 use std::{cell::RefCell, rc::Rc};
 
-/// A core that makes this many passes without sleeping, while no device has any traffic, is spinning.
+/// A core that makes this many passes without sleeping, while no device has any traffic, is
+/// spinning.
 const MOST_IDLE_PASSES: u32 = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,8 +66,8 @@ impl Machine {
     ) -> Self {
         let scenario = &stage.scenario;
         let layout = Layout::new(scenario.cores, drives.len());
-        // SAFETY: the arena ends with this function. Its memory goes to the cores and the card, which
-        // are dropped first, and to the drives, which `drop` unplugs.
+        // SAFETY: the arena ends with this function. Its memory goes to the cores and the card,
+        // which are dropped first, and to the drives, which `drop` unplugs.
         let (ram, mut arena) = unsafe { Ram::lend(scenario.memory) };
         let nics: Vec<_> =
             (0..scenario.card.queues).map(|core| Nic::new(stage, bus, core)).collect();

@@ -30,7 +30,8 @@ impl Ram {
 
 impl Drop for Ram {
     fn drop(&mut self) {
-        // SAFETY: the pointer came from a box, and by the terms of `lend` nothing else is left of it.
+        // SAFETY: the pointer came from a box, and by the terms of `lend` nothing else is left of
+        // it.
         SPARE.set(unsafe { Box::from_raw(self.0.as_ptr()) });
     }
 }
