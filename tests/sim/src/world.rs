@@ -71,7 +71,12 @@ impl World {
 
     pub fn cut_link(&mut self, until: Instant) {
         (self.wire.storm, self.link_up_at) = ((1000, until), until);
-        self.machine.iter_mut().for_each(|machine| machine.report_link(false));
+        let Some(machine) = &mut self.machine else { return };
+        machine.report_link(false);
+        // Some cards drop frames while the link is down, and some keep them.
+        if self.stage.dice.one_in(2) {
+            machine.stall_card(until);
+        }
     }
 
     /// Runs until `done`, which must come within `limit`.

@@ -1,4 +1,4 @@
-//! A drive, with the part of its driver that resets it or gives it up.
+//! A drive, with the outline of how its driver resets it or gives it up.
 //!
 //! A command takes effect at the last moment, just as it completes, and in any order with others.
 
