@@ -1,7 +1,7 @@
 //! What the store's own threads do. Each sleeps until there is work, and ends when the store closes.
 
 use std::mem::take;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
 
@@ -67,7 +67,7 @@ impl Engine {
         while let Some(mut state) = self.await_work(take(&mut retry), |state| state.mend_due) {
             state.mend_due = false;
             drop(state);
-            retry = self.mend().then(|| self.next_tick()).flatten();
+            retry = self.mend(Duration::MAX).then(|| self.next_tick()).flatten();
         }
     }
 

@@ -1,9 +1,10 @@
 //! What the store asks of a drive. All of its IO goes through [`Drive`].
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
 
 /// A remote namespace, or anything that behaves like one.
 pub trait Drive: Send + Sync {
@@ -102,35 +103,23 @@ pub enum DriveError {
     Expired,
 }
 
-/// The right to write, which lasts while the store's lease is renewed.
-#[derive(Clone)]
-pub struct Permit(Arc<(Instant, AtomicU64)>);
+/// The time since boot. Unlike `Instant` it runs on while the machine is suspended, as a lease does.
+pub(crate) fn uptime() -> Duration {
+    clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
+}
+
+/// The right to write, which lasts while the store's lease is renewed. A new one does not hold.
+#[derive(Clone, Debug, Default)]
+pub struct Permit(Arc<AtomicU64>);
 
 impl Permit {
     /// Whether writing is allowed at this moment.
     pub fn holds(&self) -> bool {
-        self.0.0.elapsed() < Duration::from_micros(self.0.1.load(SeqCst))
+        uptime() < Duration::from_micros(self.0.load(SeqCst))
     }
 
-    /// One that does not hold yet.
-    pub fn new() -> Self {
-        Self(Arc::new((Instant::now(), AtomicU64::new(0))))
-    }
-
-    /// Makes it, and its clones, hold until `end` and no longer.
-    pub fn set(&self, end: Instant) {
-        self.0.1.store(end.saturating_duration_since(self.0.0).as_micros() as u64, SeqCst);
-    }
-}
-
-impl Default for Permit {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl fmt::Debug for Permit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Permit").field(&self.holds()).finish()
+    /// Makes it, and its clones, hold until this uptime and no longer.
+    pub(crate) fn set(&self, end: Duration) {
+        self.0.store(end.as_micros() as u64, SeqCst);
     }
 }

@@ -1,6 +1,6 @@
 //! What the callers and the threads of an open store share.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -89,8 +89,12 @@ pub struct State {
     pub open: HashMap<Inode, u32>,
     /// The files that have a write-back in flight.
     pub storing: HashSet<Inode>,
+    /// The pages in flight. Each may be changed meanwhile, and so be stored twice.
+    pub storing_pages: u64,
     /// The files to write behind, each with whether more is expected at its end.
-    pub ripe: BTreeSet<(Inode, bool)>,
+    pub ripe: BTreeMap<Inode, bool>,
+    /// The drives that have been caught with a bad copy.
+    pub distrusted: DriveSet,
     pub mend_due: bool,
     pub rejoin_due: bool,
     pub repaired_blocks: u64,
@@ -114,7 +118,9 @@ impl State {
             pinned: false,
             open: HashMap::new(),
             storing: HashSet::new(),
-            ripe: BTreeSet::new(),
+            storing_pages: 0,
+            ripe: BTreeMap::new(),
+            distrusted: DriveSet::default(),
             mend_due: true,
             rejoin_due: false,
             repaired_blocks: 0,
@@ -178,10 +184,15 @@ impl State {
         self.slot_bytes / 8
     }
 
+    /// The rest of it.
+    pub fn metadata_limit(&self) -> u64 {
+        self.slot_bytes - self.page_room()
+    }
+
     /// What a checkpoint has left, if the buffered pages and `more` each split an extent.
     pub fn metadata_room(&self, more: u64) -> Option<u64> {
-        let extents = 2 * (self.tree.buffers.len() + more);
-        (self.slot_bytes - self.page_room()).checked_sub(self.tree.weight() + extents * MAP_BYTES)
+        let extents = 2 * (self.tree.buffers.len() + self.storing_pages + more);
+        self.metadata_limit().checked_sub(self.tree.weight() + extents * MAP_BYTES)
     }
 
     fn has_room(&self, pages: u64, bytes: u64) -> bool {

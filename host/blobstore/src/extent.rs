@@ -10,7 +10,7 @@ use std::ops::{Bound, Range};
 use serde::{Deserialize, Serialize};
 
 use crate::Inode;
-use crate::layout::{BLOCK, BLOCK_BYTES, DriveSet, MAX_DRIVES, MIB};
+use crate::layout::{BLOCK, BLOCK_BYTES, DriveSet, MAX_DRIVE_BLOCKS, MAX_DRIVES, MIB};
 
 /// The most data in a blob.
 pub const BLOB_BLOCKS: u64 = MIB;
@@ -93,7 +93,8 @@ impl Extent {
 
     pub fn is_sound(&self) -> bool {
         let most = if self.blob.has_table() { BLOB_BLOCKS } else { INLINE_BLOCKS };
-        self.bytes > 0 && u64::from(self.skip) + self.blocks() <= most
+        let placed = self.blob.at.iter().all(|at| at.block() < MAX_DRIVE_BLOCKS);
+        placed && self.bytes > 0 && u64::from(self.skip) + self.blocks() <= most
     }
 
     pub fn data(&self) -> Run {
@@ -234,7 +235,7 @@ impl Extents {
 
     /// Suspects every copy on these drives.
     pub fn doubt(&mut self, drives: DriveSet) {
-        for (key, extent) in &mut self.map {
+        for (key, extent) in self.map.iter_mut().take_while(|_| !drives.is_empty()) {
             for (suspect, at) in extent.suspect.iter_mut().zip(extent.blob.at) {
                 *suspect |= drives.has(at.drive());
             }

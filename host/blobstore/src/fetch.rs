@@ -142,10 +142,7 @@ impl Engine {
         });
 
         if (0..2).any(|copy| bad[copy] && !extent.suspect[copy]) {
-            let mut state = self.state.lock();
-            state.tree.extents.judge(inode, &piece, bad.map(|bad| bad.then_some(true)));
-            state.mend_due = true;
-            self.work.notify_all();
+            self.report(inode, &piece, bad);
         }
         whole.ok_or_else(|| (0..2).filter(|&c| away[c]).map(|c| blob.at[c].drive()).collect())
     }

@@ -1,6 +1,7 @@
 //! An open file.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -13,8 +14,8 @@ use crate::{Data, Error, Inode, Priority, Result};
 
 /// With more pages than this buffered, a writer stores some first.
 const BUFFER_PAGES: u64 = 16 * MIB;
-/// A file with no more pages than this is taken for a log. It is not held up by bulk writers, and
-/// its syncs are urgent.
+/// A file with no more pages than this may be a log. It is not held up by bulk writers, and its
+/// syncs after the first are urgent.
 const LOG_PAGES: u64 = MIB / 2;
 /// A sync of up to this many bytes goes through the journal.
 const INLINE_SYNC_BYTES: usize = 32 << 10;
@@ -26,6 +27,8 @@ pub struct File {
     engine: Arc<Engine>,
     inode: Inode,
     stream: Mutex<Stream>,
+    /// A log is synced again and again, and a table once.
+    synced: AtomicBool,
 }
 
 /// What is known of a sequential reader.
@@ -42,7 +45,7 @@ impl File {
         let mut state = engine.lock()?;
         state.tree.file(inode)?;
         *state.open.entry(inode).or_default() += 1;
-        Ok(Self { engine: engine.clone(), inode, stream: Mutex::default() })
+        Ok(Self { engine: engine.clone(), inode, stream: Mutex::default(), synced: false.into() })
     }
 
     /// Reads `length` bytes, or up to the end of the file.
@@ -104,7 +107,7 @@ impl File {
                 buffers.write(*inode, block, at, part);
                 (at, rest) = (0, later);
             }
-            if buffers.count(*inode) > BLOB_BLOCKS && state.ripe.insert((*inode, true)) {
+            if buffers.count(*inode) > BLOB_BLOCKS && state.ripe.insert(*inode, true).is_none() {
                 engine.work.notify_all();
             }
             let node = state.tree.file(*inode)?;
@@ -138,10 +141,11 @@ impl File {
         let mut state = engine.lock()?;
         let buffers = &state.tree.buffers;
         let unlogged: Vec<_> = buffers.unlogged(*inode).take(LOG_PAGES as usize + 1).collect();
-        let is_log = unlogged.len() as u64 <= LOG_PAGES;
+        let few = unlogged.len() as u64 <= LOG_PAGES;
+        let is_log = self.synced.swap(true, Relaxed) && few;
         let small = unlogged.iter().map(|&(_, bytes)| bytes).sum::<usize>() <= INLINE_SYNC_BYTES;
         let fits = (buffers.logged + unlogged.len() as u64) * PAGE_BYTES <= state.page_room();
-        if is_log && small && fits {
+        if few && small && fits {
             unlogged.iter().try_for_each(|&(block, _)| state.log_page(*inode, block))?;
             if !unlogged.is_empty() {
                 state.record_times(*inode)?;
@@ -158,7 +162,9 @@ impl File {
     /// Starts to store what has been written, and does not wait.
     pub fn flush(&self) -> Result<()> {
         let mut state = self.engine.lock()?;
-        if state.tree.buffers.count(self.inode) > 0 && state.ripe.insert((self.inode, false)) {
+        if state.tree.buffers.count(self.inode) > 0
+            && state.ripe.insert(self.inode, false).is_none()
+        {
             self.engine.work.notify_all();
         }
         Ok(())

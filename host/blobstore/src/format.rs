@@ -36,8 +36,7 @@ fn check_blank(link: &Link) -> Result<()> {
         cut(0..blocks).collect()
     } else {
         let stride = (blocks / SAMPLES).next_power_of_two() as usize;
-        let samples =
-            (END_BLOCKS..blocks - END_BLOCKS).step_by(stride).map(|at| (at, SAMPLE_BLOCKS));
+        let samples = (0..blocks - END_BLOCKS).step_by(stride).map(|at| (at, SAMPLE_BLOCKS));
         cut(0..END_BLOCKS).chain(cut(blocks - END_BLOCKS..blocks)).chain(samples).collect()
     };
     for group in reads.chunks(8) {
@@ -129,7 +128,9 @@ impl Store {
         // Without a witness the store is as good, but needs most of its drives at the first mount.
         let witness = options.witness_dir.as_ref().and_then(|dir| {
             let testimony = Testimony { id: Some(holder), term: epoch.term, floor: epoch };
-            Witness::open(dir, store).and_then(|mut witness| witness.save(testimony)).ok()?;
+            Witness::open(dir, store, options.timing.beat)
+                .and_then(|mut witness| witness.save(testimony))
+                .ok()?;
             testimony.id
         });
         let mut tree = Tree::default();

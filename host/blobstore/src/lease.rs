@@ -8,8 +8,9 @@
 
 use std::cmp::Reverse;
 use std::thread::sleep;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use crate::drive::uptime;
 use crate::frame::Framed;
 use crate::front::{Found, Front, parse};
 use crate::layout::{BEAT, Beat, CLAIM, Claim};
@@ -48,7 +49,7 @@ impl Members {
     /// Takes the lease on drives that have been silent. One that fails is left out.
     pub fn acquire(&self, found: &[Found]) -> Result<()> {
         for (link, seen) in found {
-            let (start, connection) = (Instant::now(), link.state().connection);
+            let (start, connection) = (uptime(), link.state().connection);
             match self.contend(link, seen.beat) {
                 Ok(true) => self.renewed(seen.index(), connection, start),
                 Ok(false) => return Err(Error::InUse),
@@ -77,7 +78,7 @@ impl Members {
         Ok(self.fetch::<Claim>(link, CLAIM)? == Some(self.claim))
     }
 
-    fn renewed(&self, drive: usize, connection: u64, start: Instant) {
+    fn renewed(&self, drive: usize, connection: u64, start: Duration) {
         *self.each[drive].standing.lock() =
             Standing { admitted: Some(connection), renewed: Some(start) };
         // Under this lock no permit is given after the end.
@@ -93,8 +94,7 @@ impl Members {
     }
 
     fn is_leased(&self, drive: usize) -> bool {
-        let renewed = self.each[drive].standing.lock().renewed;
-        renewed.is_some_and(|time| time.elapsed() < self.timing.lease)
+        self.renewed_within(drive, self.timing.lease)
     }
 
     /// Looks at a drive that we have lost sight of, or whose claim has changed, and says whether it
@@ -121,7 +121,7 @@ impl Members {
     }
 
     fn renew(&self, drive: usize, link: &Link, count: u64) -> bool {
-        let (start, connection) = (Instant::now(), link.state().connection);
+        let (start, connection) = (uptime(), link.state().connection);
         let known = self.is_writable(drive) && self.is_leased(drive);
         let renewed = (known || self.inspect(drive, link))
             && match self.beat(link, 2 * count) {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
+use crate::drive::uptime;
 use crate::extent::Place;
 use crate::front::Front;
 use crate::layout::{Claim, DriveSet, Geometry, Id};
@@ -21,8 +22,8 @@ pub const RETRY: Duration = Duration::from_millis(50);
 pub struct Standing {
     /// The connection on which the drive was found to be ours, while it takes our writes.
     pub admitted: Option<u64>,
-    /// When the latest renewal that succeeded began.
-    pub renewed: Option<Instant>,
+    /// The uptime at which the latest renewal that succeeded began.
+    pub renewed: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -81,6 +82,10 @@ impl Members {
         self.those(|drive| self.is_writable(drive))
     }
 
+    pub fn renewed_within(&self, drive: usize, span: Duration) -> bool {
+        self.each[drive].standing.lock().renewed.is_some_and(|time| uptime() - time < span)
+    }
+
     /// The credit that a drive has to spare, if it is up.
     pub fn headroom(&self, drive: usize) -> Option<i64> {
         let state = self.link(drive).map(Link::state).filter(|state| state.up)?;
@@ -127,7 +132,7 @@ impl Members {
         let mut ended = self.ended.lock();
         let first = ended.is_none();
         let fenced = *ended.get_or_insert(why) == Error::Fenced;
-        self.permit.set(Instant::now());
+        self.permit.set(Duration::ZERO);
         self.ending.notify_all();
         drop(ended);
         if first && fenced {
@@ -144,11 +149,9 @@ impl Members {
     /// Waits a moment before another try at something that needs one of `wanted`, and that was
     /// first tried at `since`. Fails with `failure` if it has been too long, or they are long gone.
     pub fn wait_for(&self, wanted: DriveSet, since: Instant, failure: Error) -> Result<()> {
-        let recent = |time: Instant| time.elapsed() < self.timing.patience;
-        let hope =
-            |d: usize| self.is_up(d) || self.each[d].standing.lock().renewed.is_some_and(recent);
+        let hope = |drive| self.is_up(drive) || self.renewed_within(drive, self.timing.patience);
         self.check()?;
-        if !recent(since) || !wanted.iter().any(hope) {
+        if since.elapsed() >= self.timing.patience || !wanted.iter().any(hope) {
             return Err(failure);
         }
         self.rest(RETRY)

@@ -2,11 +2,14 @@
 //! verifies is never written, so a crash during a repair does no harm.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use parking_lot::MutexGuard;
 
 use crate::engine::{Engine, Phase};
 use crate::extent::{Extent, Key, Piece, Run};
 use crate::fetch::verify;
-use crate::layout::{BLOCK, BLOCK_BYTES};
+use crate::layout::{BLOCK, BLOCK_BYTES, DriveSet};
 use crate::tree::Tree;
 use crate::{DriveError, Inode, Priority, ROOT, Result, Scrub};
 
@@ -23,9 +26,43 @@ struct Finding {
     away: [bool; 2],
 }
 
+impl Finding {
+    /// Whether a copy is still wanting, and could yet be made good.
+    fn is_unfinished(&self) -> bool {
+        self.lost == 0 && (self.flawed != [false; 2] || self.away != [false; 2])
+    }
+}
+
 impl Engine {
-    /// Repairs what is suspect and within reach. Says whether some of it is worth another try.
-    pub fn mend(&self) -> bool {
+    /// Takes note of the copies that a read found bad. Damage seldom comes alone, and reads see only
+    /// half of it, so the first on a drive has all of that drive checked.
+    pub fn report(&self, inode: Inode, piece: &Piece, bad: [bool; 2]) {
+        let mut state = self.state.lock();
+        if !state
+            .tree
+            .extents
+            .overlapping(inode, piece.block..piece.end())
+            .any(|now| now.covers(piece))
+        {
+            return;
+        }
+        state.tree.extents.judge(inode, piece, bad.map(|bad| bad.then_some(true)));
+        let surprises = (0..2).filter(|&copy| bad[copy] && !piece.extent.suspect[copy]);
+        let drives: DriveSet = surprises.map(|copy| piece.extent.blob.at[copy].drive()).collect();
+        let fresh = drives.without(state.distrusted);
+        state.distrusted = state.distrusted.with(fresh);
+        state.tree.extents.doubt(fresh);
+        state.mend_due = true;
+        self.work.notify_all();
+        drop(state);
+        for name in fresh.iter().map(|drive| self.members.name(drive)) {
+            self.members.say(format!("{name} has a bad copy: checking all of its data"));
+        }
+    }
+
+    /// Repairs what is suspect and within reach, for up to `time`. Says whether some of it is worth
+    /// another try.
+    pub fn mend(&self, time: Duration) -> bool {
         let reachable = |extent: &Extent| {
             let drives = extent.blob.at.map(|at| at.drive());
             let mendable =
@@ -33,9 +70,12 @@ impl Engine {
             (0..2).any(mendable) && drives.iter().all(|&drive| self.members.is_up(drive))
         };
         let (mut cursor, mut repaired, mut again) = ((0, 0), 0, false);
-        while let Some((inode, _, found)) = self.examine_next(&mut cursor, true, reachable) {
+        let start = Instant::now();
+        while start.elapsed() < time
+            && let Some((inode, _, found)) = self.examine_next(&mut cursor, true, reachable)
+        {
             repaired += found.repaired;
-            again |= found.lost == 0 && (found.flawed != [false; 2] || found.away != [false; 2]);
+            again |= found.is_unfinished();
             if found.lost > 0 {
                 self.members
                     .say(format!("inode {inode} has {} blocks with no good copy", found.lost));
@@ -58,7 +98,7 @@ impl Engine {
             scrub.checked_bytes += blocks * BLOCK_BYTES;
             scrub.repaired_blocks += found.repaired;
             scrub.lost_blocks += found.lost;
-            if found.lost == 0 && (found.flawed != [false; 2] || found.away != [false; 2]) {
+            if found.is_unfinished() {
                 scrub.unprotected_bytes += blocks * BLOCK_BYTES;
             }
             if found.lost > 0 && damaged.len() < MAX_NAMED {
@@ -78,20 +118,21 @@ impl Engine {
         let turn = self.mending.lock();
         let mut state = self.state.lock();
         let next = state.tree.extents.after(*cursor, suspect);
-        let (inode, piece) = next.filter(|_| state.phase == Phase::Open)?;
+        let (inode, piece) =
+            next.filter(|_| state.phase == Phase::Open && self.members.check().is_ok())?;
         *cursor = (inode, piece.block);
         if !wanted(&piece.extent) {
             return Some((inode, piece, Finding::default()));
         }
         state.pinned = true;
-        let found = parking_lot::MutexGuard::unlocked(&mut state, || self.examine(&piece.extent));
+        let found = MutexGuard::unlocked(&mut state, || self.examine(&piece.extent));
         state.pinned = false;
         state.recycle();
         state.repaired_blocks += found.repaired;
         let verdict = [0, 1].map(|copy| (!found.away[copy]).then_some(found.flawed[copy]));
         state.tree.extents.judge(inode, &piece, verdict);
         drop(state);
-        parking_lot::MutexGuard::unlock_fair(turn);
+        MutexGuard::unlock_fair(turn);
         Some((inode, piece, found))
     }
 

@@ -6,7 +6,7 @@ use crate::record::{
     CREATE_BYTES, LINK_BYTES, MAX_FILE_BYTES, MAX_NAME, MAX_TARGET, Meta, Record, Time,
 };
 use crate::tree::{Body, DOT_COOKIES};
-use crate::{Attr, DirEntry, Error, Inode, Kind, Owner, Priority, Result, SetAttr, Store};
+use crate::{Attr, DirEntry, Error, Inode, Kind, Owner, Result, SetAttr, Store};
 
 const SET_GROUP: u16 = 0o2000;
 
@@ -73,12 +73,16 @@ impl Store {
 
     /// Changes attributes. Truncating needs no space.
     pub fn setattr(&self, inode: Inode, set: SetAttr) -> Result<Attr> {
-        let mut state = self.engine.lock()?;
-        let now = Time::now();
         if let Some(size) = set.size {
             if size > MAX_FILE_BYTES {
                 return Err(Error::TooLarge);
             }
+            // A size that is committed before the data would leave zeros in its place.
+            self.engine.settle(inode, |node| size != node.size && size > node.recorded_size)?;
+        }
+        let mut state = self.engine.lock()?;
+        let now = Time::now();
+        if let Some(size) = set.size {
             // A blob in flight would bring back what is cut off.
             self.engine.progress.wait_while(&mut state, |state| state.storing.contains(&inode));
             let node = state.tree.file(inode)?;
@@ -191,13 +195,8 @@ impl Store {
         new_name: &[u8],
         replace: bool,
     ) -> Result<()> {
-        let state = self.engine.lock()?;
-        let inode = state.find(dir, name)?.ok_or(Error::NotFound)?;
-        state.find(new_dir, new_name)?;
-        let unlogged = state.tree.buffers.unlogged(inode).next().is_some();
-        let jobs = state.job(inode, false).filter(|_| unlogged).into_iter().collect();
-        drop(state);
-        self.engine.write_back(jobs, Priority::Normal)?;
+        let inode = self.engine.lock()?.find(dir, name)?.ok_or(Error::NotFound)?;
+        self.engine.settle(inode, |_| true)?;
 
         let mut state =
             self.engine.lock_with_room(0, new_name.len().saturating_sub(name.len()) as u64)?;

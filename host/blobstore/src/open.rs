@@ -92,7 +92,11 @@ fn find(drives: Drives, say: &dyn Fn(&str)) -> Result<(Vec<Found>, Vec<String>)>
 }
 
 fn summon(options: &Options, store: Id, say: &dyn Fn(&str)) -> Result<Option<Witness>> {
-    match options.witness_dir.as_ref().map(|dir| (dir, Witness::open(dir, store))) {
+    match options
+        .witness_dir
+        .as_ref()
+        .map(|dir| (dir, Witness::open(dir, store, options.timing.beat)))
+    {
         None => Ok(None),
         Some((_, Ok(witness))) => Ok(Some(witness)),
         Some((_, Err(error))) if error.kind() == ErrorKind::WouldBlock => Err(Error::InUse),
@@ -136,7 +140,7 @@ impl Store {
             store,
             claim: Claim { holder: new_id()?, term },
             timing: options.timing,
-            permit: Permit::new(),
+            permit: Permit::default(),
             witnessed: (witnessed && witness.is_some()).into(),
             accepted,
             each,

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::extent::{Piece, Place};
+use crate::extent::{Place, Run};
 use crate::frame::{Frame, Framed};
 use crate::front::Front;
-use crate::layout::{BLOCK, Batch, JOURNAL, MIB, Root};
+use crate::layout::{BLOCK, Batch, Geometry, JOURNAL, MIB, Root};
 use crate::members::Members;
 use crate::space::Space;
 use crate::tree::Tree;
@@ -45,18 +45,21 @@ pub fn recover(
         }
     }
     tree.directory(ROOT).map_err(|_| damaged("there is no top directory"))?;
-    let mut space = Space::new(&members.geometry);
+    let space = occupy(&members.geometry, &tree)?;
+    Ok((tree, space))
+}
+
+/// The space that the extents leave.
+fn occupy(geometry: &Geometry, tree: &Tree) -> Result<Space> {
+    let mut space = Space::new(geometry);
     for (inode, piece) in tree.extents.iter() {
-        let first = |first: Piece| first.block == piece.block;
-        let table = piece
-            .extent
-            .table()
-            .filter(|_| tree.extents.siblings(inode, &piece).next().is_some_and(first));
-        let taken =
-            table.into_iter().chain([piece.extent.data()]).try_for_each(|run| space.take(run));
+        // A table belongs to the first extent of its blob.
+        let first = |_: &Run| tree.extents.siblings(inode, &piece).next() == Some(piece);
+        let mut runs = piece.extent.table().filter(first).into_iter().chain([piece.extent.data()]);
+        let taken = runs.try_for_each(|run| space.take(run));
         taken.ok_or_else(|| damaged("extents overlap or lie outside the drives"))?;
     }
-    Ok((tree, space))
+    Ok(space)
 }
 
 /// Reads a stretch of metadata, with zeros for what the drive refuses, and says if that was none.
@@ -109,4 +112,66 @@ fn read_journal(
         }
     }
     Ok(whole)
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::SmallRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+    use crate::extent::{Blob, Extent, Sums};
+    use crate::frame::encode;
+    use crate::layout::Seat;
+    use crate::record::{Meta, Record, Time};
+    use crate::{Kind, Owner};
+
+    /// Checksums keep accidents out, but not a drive that somebody has written on purpose.
+    #[test]
+    fn nonsense_with_a_good_checksum_is_an_error_and_no_panic() {
+        let geometry = Geometry::new([0, 1].map(|domain| Seat { blocks: 4096, domain }).into());
+        let meta = Meta::new(Owner { mode: 0, uid: 0, gid: 0 }, Time::from(std::time::UNIX_EPOCH));
+        let create = |inode, kind| Record::Create { inode, kind, meta, size: 0, target: b"" };
+        let map = |block, at, bytes| {
+            let blob = Blob { at: [0, 1].map(|d| Place::new(d, at)), sums: Sums::Table(0) };
+            Record::Map {
+                inode: 3,
+                block,
+                extent: Extent { blob, skip: 0, bytes, suspect: [true; 2] },
+            }
+        };
+        let mut sound = Vec::new();
+        for record in [
+            create(1, Kind::Directory),
+            create(2, Kind::Directory),
+            create(3, Kind::File),
+            Record::Link { dir: 1, inode: 2, name: b"a" },
+            Record::Link { dir: 2, inode: 3, name: b"b" },
+            map(0, 2000, 99_999),
+            map(7, 3000, 30_000),
+            Record::Page { inode: 3, block: 2, offset: 4090, data: b"page" },
+            Record::Resize { inode: 3, size: 70_000 },
+            Record::Unlink { dir: 1, name: b"a" },
+        ] {
+            encode(&record, &mut sound);
+        }
+        let (mut rng, mut accepted) = (SmallRng::seed_from_u64(1), 0);
+        for _ in 0..20_000 {
+            let (mut bytes, mut tree) = (sound.clone(), Tree::default());
+            for _ in 0..rng.random_range(1..3) {
+                let at = rng.random_range(0..bytes.len());
+                let long_number =
+                    std::iter::repeat_n(0xff, [0, 0, 2, 4, 9][rng.random_range(0..5)]);
+                bytes.splice(
+                    at..=at,
+                    long_number.chain([rng.random::<u8>() >> rng.random_range(0..8)]),
+                );
+            }
+            if tree.replay(&bytes).and_then(|()| occupy(&geometry, &tree)).is_ok() {
+                Tree::default().replay(&tree.checkpoint()).unwrap();
+                accepted += 1;
+            }
+        }
+        assert!((1000..19_000).contains(&accepted));
+    }
 }

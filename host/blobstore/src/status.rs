@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::Store;
+use crate::extent::BLOB_BLOCKS;
 use crate::layout::{BLOCK, BLOCK_BYTES};
 use crate::record::{CREATE_BYTES, LINK_BYTES, MAP_BYTES, MAX_NAME};
 
@@ -73,11 +74,15 @@ impl Store {
     pub fn statfs(&self) -> Usage {
         let state = self.engine.state.lock();
         let free = (state.space.free() + state.freed_blocks).saturating_sub(state.promised(0));
-        let free_files = state.metadata_room(0).unwrap_or(0) / FILE_BYTES;
+        let room = state.metadata_room(0).unwrap_or(0);
+        let free_files = room / FILE_BYTES;
+        // On very large drives it is the room for extents that runs out first.
+        let mappable = |metadata: u64| metadata / MAP_BYTES * BLOB_BLOCKS;
+        let total = state.space.total.min(mappable(state.metadata_limit()));
         Usage {
             block_bytes: BLOCK as u32,
-            total_bytes: state.space.total * BLOCK_BYTES,
-            free_bytes: free.min(state.space.total) * BLOCK_BYTES,
+            total_bytes: total * BLOCK_BYTES,
+            free_bytes: free.min(total).min(mappable(room)) * BLOCK_BYTES,
             files: state.tree.nodes.len() as u64 + free_files,
             free_files,
             name_max: MAX_NAME as u32,

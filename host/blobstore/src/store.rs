@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -9,6 +10,9 @@ use crate::engine::{Engine, Phase};
 use crate::front::Front;
 use crate::link::Link;
 use crate::{Drive, Error, File, Inode, Result, Scrub};
+
+/// How long closing goes on with repairs.
+const LAST_REPAIRS: Duration = Duration::from_secs(5);
 
 /// The namespaces that a host is offered.
 pub type Drives = Vec<Arc<dyn Drive>>;
@@ -86,7 +90,12 @@ impl Store {
     /// Makes everything durable and lets the next mount in at once. Later calls fail.
     pub fn close(&self) -> Result<()> {
         let (engine, mut threads) = (&self.engine, self.threads.lock());
-        threads.take().ok_or(Error::Closed)?.stop(engine, || {
+        let threads = threads.take().ok_or(Error::Closed)?;
+        // The user's data comes first. Repairs that there is no time for go on at the next mount.
+        if engine.state.lock().tree.extents.suspect_blocks > 0 && engine.sync().is_ok() {
+            engine.mend(LAST_REPAIRS);
+        }
+        threads.stop(engine, || {
             let stored = engine.write_back_all();
             engine.state.lock().phase = Phase::Sealing;
             stored.and(engine.checkpoint())

@@ -38,15 +38,15 @@ pub struct Witness {
 }
 
 impl Witness {
-    /// Fails with [`io::ErrorKind::WouldBlock`] if another process has it.
-    pub fn open(dir: &Path, store: Id) -> io::Result<Self> {
+    /// Fails with [`io::ErrorKind::WouldBlock`] if another process keeps it for `patience`.
+    pub fn open(dir: &Path, store: Id, patience: Duration) -> io::Result<Self> {
         fs::create_dir_all(dir)?;
         let path = dir.join(format!("{store:032x}.witness"));
         let lock = File::create(path.with_extension("lock"))?;
-        // A process that is on its way out may have it for a moment longer.
+        // A mount that is on its way out has it for a moment longer.
         for _ in 0..20 {
             match lock.try_lock() {
-                Err(TryLockError::WouldBlock) => sleep(Duration::from_millis(25)),
+                Err(TryLockError::WouldBlock) => sleep(patience / 20),
                 _ => break,
             }
         }
@@ -59,12 +59,14 @@ impl Witness {
     }
 
     pub fn save(&mut self, testimony: Testimony) -> io::Result<()> {
+        let dir = self.path.parent().ok_or(io::ErrorKind::NotFound)?;
+        fs::create_dir_all(dir)?;
         let draft = self.path.with_extension("new");
         let mut file = File::create(&draft)?;
         file.write_all(&testimony.seal(self.store))?;
         file.sync_all()?;
         fs::rename(&draft, &self.path)?;
-        self.path.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())?;
+        File::open(dir)?.sync_all()?;
         self.testimony = testimony;
         Ok(())
     }

@@ -12,6 +12,7 @@ use crate::engine::{Engine, State};
 use crate::extent::{BLOB_BLOCKS, Blob, Extent, INLINE_BLOCKS, Run, Sums};
 use crate::layout::{BLOCK, BLOCK_BYTES, MIB};
 use crate::record::Record;
+use crate::tree::Node;
 use crate::{DriveError, Error, Inode, Priority, Result};
 
 const ROUND_BLOCKS: u64 = 4 * MIB;
@@ -131,6 +132,16 @@ impl Engine {
         Ok(())
     }
 
+    /// Stores what a file has buffered, if `wanted` and the journal lacks any of it.
+    pub fn settle(&self, inode: Inode, wanted: impl FnOnce(&Node) -> bool) -> Result<()> {
+        let state = self.lock()?;
+        let unlogged = state.tree.buffers.unlogged(inode).next().is_some();
+        let wanted = unlogged && wanted(state.tree.node(inode)?);
+        let jobs = state.job(inode, false).filter(|_| wanted).into_iter().collect();
+        drop(state);
+        self.write_back(jobs, Priority::Normal)
+    }
+
     /// Does some of `jobs`, or waits for the rounds that are in their way.
     pub fn round(
         &self,
@@ -141,7 +152,11 @@ impl Engine {
         let mut drafts = Vec::new();
         let stored = self.gather(state, jobs, &mut drafts).and_then(|()| {
             state.storing.extend(drafts.iter().map(|draft| draft.inode));
-            MutexGuard::unlocked(state, || self.store(&drafts, priority))
+            let pages: u64 = drafts.iter().map(|draft| draft.pages.len() as u64).sum();
+            state.storing_pages += pages;
+            let stored = MutexGuard::unlocked(state, || self.store(&drafts, priority));
+            state.storing_pages -= pages;
+            stored
         });
         if drafts.is_empty() {
             let blocked = |state: &mut State| jobs.iter().all(|job| state.storing.contains(&job.0));
