@@ -185,6 +185,8 @@ fn a_fatal_state_is_reset(rig: &mut Rig, (mut controller, namespace): (Controlle
     assert!(caught.is_ok() || caught.may_retry(), "{caught}");
     rig.running.console.until("drive 2 is being reset: the drive reports a fatal error");
     rig.running.console.until("drive 2 works again");
+    // Its cache may have gone with it, so no flush can vouch for the writes before.
+    assert!(!status(controller.flush(&namespace)).is_ok());
     ledger.audit(&mut controller, &namespace);
 }
 

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gimbal_e2e::{Target, eventually, measured};
+use gimbal_e2e::{Guest, Target, eventually, isolated, measured};
 
 use crate::linux_host::Host;
 
@@ -74,8 +74,18 @@ impl Writer {
     }
 }
 
-/// Needs four drives, whose data it overwrites.
-pub fn lose_no_flushed_write(target: &Target, host: &mut Host) {
+#[test]
+fn no_flushed_write_is_lost() {
+    isolated(|lan| {
+        let mut target = Target::new(&format!("allow_any_host = true\n{}", lan.target_config()), 3);
+        (target.machine.cores, target.machine.network) = (2, lan.tap(1));
+        target.machine.drives[2].mdts = 2;
+        let mut host = Host { guest: Guest::on(lan), target: lan.target_address(), drives: 3 };
+        kill_under_load(&target, &mut host);
+    });
+}
+
+fn kill_under_load(target: &Target, host: &mut Host) {
     let kills = env::var(KILLS_VARIABLE).map_or(2, |text| text.parse().expect(KILLS_VARIABLE));
     let mut running = target.serve();
     let disks = host.connect_all("");
@@ -84,7 +94,7 @@ pub fn lose_no_flushed_write(target: &Target, host: &mut Host) {
     }
     // Keeps many commands in flight, which Linux must send again, and reads back as it goes.
     host.guest.run(&format!(
-        "nice -n 19 fio --name=load --filename=/dev/{} --thread --ioengine=libaio --direct=1 --iodepth=16 \
+        "fio --nice=19 --name=load --filename=/dev/{} --thread --ioengine=libaio --direct=1 --iodepth=16 \
          --rw=randwrite --bsrange=4k-32k --size=8m --time_based --runtime=1d --verify=crc32c \
          --verify_backlog=64 --verify_fatal=1 --verify_state_save=0 --output-format=terse \
          --output=/tmp/fio >/dev/null 2>>/tmp/errors &

@@ -6,8 +6,8 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 
 use gimbal_e2e::{Guest, Lan, Running, Target, isolated};
 
+use crate::drives;
 use crate::linux_host::{Disk, Host, field};
-use crate::{drives, kills};
 
 const DIGESTS: &str = "--hdr-digest --data-digest";
 
@@ -29,8 +29,8 @@ fn four_drives_on_one_core() {
         let mut target = four_unlike_drives(lan);
         target.machine.network = lan.tap(1);
         let mut host = Host { guest: Guest::on(lan), target: lan.target_address(), drives: 4 };
+        write_through_two_controllers(&target, &mut host);
         use_every_drive(&target, &mut host);
-        kills::lose_no_flushed_write(&target, &mut host);
     });
 }
 
@@ -87,6 +87,24 @@ fn use_every_drive(target: &Target, host: &mut Host) {
     assert_eq!(read_files(host, &disks), files);
     host.disconnect_all();
     assert!(!running.console.has_ended());
+}
+
+/// The second controller puts the first in doubt, which must not hold up its writes.
+fn write_through_two_controllers(target: &Target, host: &mut Host) {
+    let _running = target.serve();
+    let disks = host.connect_all(DIGESTS);
+    let (address, controller) = (host.target, &disks[0].controller);
+    let subsystem = format!("$(dirname /sys/class/nvme-subsystem/*/{controller})");
+    host.guest.run(&format!(
+        "echo round-robin >{subsystem}/iopolicy
+        nvme connect -t tcp -a {address} -s 4420 --keep-alive-tmo=30 --duplicate-connect \
+            -n $(cat /sys/class/nvme/{controller}/subsysnqn)"
+    ));
+    host.verify_with_fio(&disks[..1], 0);
+    let paths = host.guest.run(&format!("cat {subsystem}/nvme*/nvme*c*n1/stat"));
+    let writes: Vec<_> = paths.lines().filter_map(|it| it.split_whitespace().nth(4)).collect();
+    assert!(writes.len() == 2 && !writes.contains(&"0"), "writes by path: {writes:?}");
+    host.disconnect_all();
 }
 
 fn restart(target: &Target, mut running: Running) -> Running {
