@@ -18,7 +18,10 @@ use gimbal_flash::Model;
 /// Evaluates the scheduler on simulated drives. With no command, runs every experiment and writes
 /// tables and plots to target/eval.
 #[derive(Parser)]
-#[command(bin_name = "cargo xtask eval")]
+#[command(
+    bin_name = "cargo xtask eval",
+    after_help = "See also `cargo xtask eval rocksdb --help`."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,

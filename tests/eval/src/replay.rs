@@ -1,7 +1,7 @@
 //! Replays applications in a closed loop, over several drives with a scheduler each.
 //!
-//! Hosts behave as `gimbalfs` does: they keep within each drive's credit, or a fixed window if it
-//! gives none, and send their most urgent IO first.
+//! Hosts behave as `gimbalfs` does. They keep within each drive's credit, or a fixed window if it
+//! gives none, and IO of high priority has such a window to itself.
 
 mod score;
 mod script;
@@ -11,7 +11,7 @@ use std::num::NonZeroU32;
 
 use gimbal_base::{Instant, Span};
 use gimbal_flash::{Command, Condition, Drive, Model, Op};
-use gimbal_switch::{Credit, Io, IoId, Kind, TenantId};
+use gimbal_switch::{Credit, Io, IoId, Kind, Priority, TenantId};
 pub use score::Score;
 use script::{Actor, Cursor};
 pub use script::{Lane, Operation, Script, Step};
@@ -25,7 +25,7 @@ use crate::sim::{Arbiter, POLL, ROUND_TRIP};
 pub const THINKING: Span = Span::from_micros(5);
 /// A host's window at a drive that gives no credit.
 pub const FIXED_WINDOW: u16 = 32;
-/// The entries of a host's queue.
+/// The entries of each of a host's two queues.
 const DEPTH: u16 = 128;
 
 /// One replay's set-up.
@@ -47,10 +47,14 @@ pub struct Replay<'a> {
 
 /// One host's connection to one drive.
 struct Path {
-    /// By priority, lowest first.
-    waiting: [VecDeque<(Actor, Step)>; 4],
-    outstanding: u16,
+    /// Each is for the rest, and then for IO of high priority.
+    waiting: [VecDeque<(Actor, Step)>; 2],
+    outstanding: [u16; 2],
     window: u16,
+}
+
+fn class(step: Step) -> usize {
+    usize::from(step.priority == Priority::High)
 }
 
 struct Port {
@@ -84,7 +88,7 @@ impl Replay<'_> {
             model: self.model,
             condition: Condition::Fragmented,
             behind_qemu: self.behind_qemu,
-            groups: vec![Group::new(tenants as u16, Workload::SMALL_READ).depth(DEPTH)],
+            groups: vec![Group::new(tenants as u16, Workload::SMALL_READ).depth(2 * DEPTH)],
             obey_credits: true,
             warm_up: self.warm_up,
             measured: self.measured,
@@ -109,7 +113,8 @@ impl Replay<'_> {
 
 impl Port {
     fn new(scenario: &Scenario, contender: Contender) -> Self {
-        let path = |_| Path { waiting: Default::default(), outstanding: 0, window: FIXED_WINDOW };
+        let path =
+            |_| Path { waiting: Default::default(), outstanding: [0; 2], window: FIXED_WINDOW };
         let ios = scenario.limits().ios;
         Self {
             arbiter: contender.build(scenario, &Knobs::tuned(contender, scenario.model)),
@@ -133,22 +138,24 @@ impl Port {
 
     fn send(&mut self, tenant: usize, now: Instant) {
         let path = &mut self.paths[tenant];
-        while path.outstanding < path.window
-            && let Some((actor, step)) = path.waiting.iter_mut().rev().find_map(VecDeque::pop_front)
-        {
-            let id = self.free.pop().expect("there is an id for every queue entry");
-            self.ios[id.0 as usize] = Some((tenant, actor, step));
-            self.fabric.push_back((now + ROUND_TRIP, id));
-            path.outstanding += 1;
+        for (waiting, outstanding) in path.waiting.iter_mut().zip(&mut path.outstanding).rev() {
+            while *outstanding < path.window
+                && let Some((actor, step)) = waiting.pop_front()
+            {
+                let id = self.free.pop().expect("there is an id for every queue entry");
+                self.ios[id.0 as usize] = Some((tenant, actor, step));
+                self.fabric.push_back((now + ROUND_TRIP, id));
+                *outstanding += 1;
+            }
         }
     }
 
     /// Ends an IO, if one is due, and says whose it was.
     fn complete(&mut self, now: Instant) -> Option<(usize, Actor)> {
         let id = IoId(self.drive.advance(now)?.1);
-        let (tenant, actor, _) = self.io(id);
+        let (tenant, actor, step) = self.io(id);
         let path = &mut self.paths[tenant];
-        path.outstanding -= 1;
+        path.outstanding[class(step)] -= 1;
         path.window = match self.arbiter.complete(id, now) {
             Credit(u16::MAX) => FIXED_WINDOW,
             Credit(credit) => credit.clamp(1, DEPTH),
@@ -222,8 +229,9 @@ impl Run<'_> {
 
     fn issue(&mut self, tenant: usize, actor: Actor, now: Instant) {
         while let Some(step) = self.cursors[tenant].take(actor) {
-            let port = &mut self.ports[step.drive];
-            port.paths[tenant].waiting[step.priority as usize].push_back((actor, step));
+            let drive = step.drive % self.ports.len();
+            let port = &mut self.ports[drive];
+            port.paths[tenant].waiting[class(step)].push_back((actor, step));
             port.send(tenant, now);
         }
     }

@@ -26,7 +26,9 @@ fn script(clients: usize, steps: &[Step]) -> Script {
 
 fn run(contender: Contender, millis: [u64; 2], scripts: &[Script]) -> Score {
     let [warm_up, measured] = millis.map(Span::from_millis);
-    Replay { model: Model::Throttle, drives: 2, behind_qemu: None, scripts, warm_up, measured }
+    let steps = scripts.iter().flat_map(|script| &script.operations[0].steps);
+    let drives = 1 + steps.map(|step| step.drive).max().unwrap_or(0);
+    Replay { model: Model::Throttle, drives, behind_qemu: None, scripts, warm_up, measured }
         .run(contender)
 }
 
@@ -47,11 +49,8 @@ fn clients_obey_littles_law_and_the_wait_at_the_host_counts() {
 }
 
 #[test]
-fn drives_work_side_by_side() {
-    assert_near(
-        saturated(&[script(8, &[read(0, 0)]), script(8, &[read(1, 0)])]).rate(),
-        2.0 * IOPS,
-    );
+fn laps_spread_over_drives_that_work_side_by_side() {
+    assert_near(saturated(&[script(16, &[read(1, 0)])]).rate(), 2.0 * IOPS);
 }
 
 #[test]
@@ -78,7 +77,7 @@ fn background_work_keeps_its_proportion() {
 
 #[test]
 fn a_slow_lane_stalls_operations_that_need_no_io() {
-    let lanes = vec![Lane { steps: vec![(1, step(1, Kind::Write, 0))], slack: 10 }];
+    let lanes = vec![Lane { steps: vec![(1, step(0, Kind::Write, 0))], slack: 10 }];
     assert_near(saturated(&[Script { lanes, ..script(4, &[]) }]).rate(), IOPS);
 }
 

@@ -12,7 +12,7 @@ const LAP_STRIDE: u64 = 7919 << 17;
 /// One command to a drive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Step {
-    /// The drive's index.
+    /// The drive's index, which wraps around.
     pub drive: usize,
     /// A read, a write or a flush.
     pub kind: Kind,
@@ -27,8 +27,9 @@ pub struct Step {
 }
 
 impl Step {
+    /// Drives take turns too, or one that was the busiest in a short recording would stay so.
     fn in_lap(self, lap: u64) -> Self {
-        Self { offset: self.offset + lap * LAP_STRIDE, ..self }
+        Self { drive: self.drive + lap as usize, offset: self.offset + lap * LAP_STRIDE, ..self }
     }
 }
 
