@@ -60,10 +60,10 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
-    /// Evaluate the scheduler in the simulator
+    /// Evaluate the scheduler in the simulator, or with `rocksdb`, under RocksDB on the image
     #[command(disable_help_flag = true)]
     Eval {
-        /// Options for gimbal-eval
+        /// Options for gimbal-eval, or `rocksdb` and options for gimbal-rocksdb
         #[arg(allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
@@ -92,7 +92,11 @@ fn main() -> Result<()> {
             exec(cargo(["run", "--release", "--package=gimbal-bench", "--"]).args(args))
         }
         Task::Eval { args } => {
-            exec(cargo(["run", "--release", "--package=gimbal-eval", "--"]).args(args))
+            let (package, args) = match &args[..] {
+                [first, rest @ ..] if first == "rocksdb" => ("gimbal-rocksdb", rest),
+                all => ("gimbal-eval", all),
+            };
+            exec(cargo(["run", "--release", "--package", package, "--"]).args(args))
         }
     }
 }
