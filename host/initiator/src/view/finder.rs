@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::link::Link;
 use super::{Shared, Watch, keeper};
-use crate::{Error, Subsystem, discover};
+use crate::{Error, Nqn, Subsystem, discover};
 
 /// The time between looks at a target that is down, or is doubted by a drive that is.
 const RETRY: Duration = Duration::from_millis(500);
@@ -37,17 +37,18 @@ pub(super) fn run(watch: &Watch, target: SocketAddr) {
 fn follow(shared: &Arc<Shared>, target: SocketAddr, listed: &[Subsystem]) -> Result<(), Error> {
     let mut links = shared.state().links.clone();
     links.retain(|link| link.target == target);
+    let ways =
+        |nqn: &Nqn| listed.iter().filter(|way| way.nqn == *nqn).map(|way| way.address).collect();
+    links.iter().for_each(|link| link.offer(ways(&link.nqn)));
     for drive in listed {
-        let ways = listed.iter().filter(|other| other.nqn == drive.nqn).map(|way| way.address);
-        if let Some(link) = links.iter().find(|link| link.nqn == drive.nqn) {
-            link.offer(ways.collect());
+        if links.iter().any(|link| link.nqn == drive.nqn) {
             continue;
         }
         if links.len() == MAX_DRIVES {
             return Err(Error::Unusable("lists more than 256 drives"));
         }
         let link = Arc::new(Link::new(target, drive, shared.options.fixed_window));
-        link.offer(ways.collect());
+        link.offer(ways(&drive.nqn));
         let kept = link.clone();
         // Listed first, so that closing the view cannot miss a link whose thread is running.
         shared.state().links.push(link.clone());

@@ -2,9 +2,9 @@
 //!
 //! A write that a lost connection left unanswered may still be on its way, and must not land after
 //! a newer one. So the next connection waits until the target says that the old controller has
-//! ended, or for twice the keep-alive time, by when it must have. What such a controller had already
-//! given the drive is the target's affair: Gimbal enables no controller of that tenant until it is
-//! done, and Linux keeps the old controller until then.
+//! ended, or for three times the keep-alive time, by when it must have. What such a controller had
+//! already given the drive is the target's affair: Gimbal enables no controller of that tenant until
+//! it is done, and Linux keeps the old controller until then.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -21,6 +21,8 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)
 /// The time between looks for a namespace that has gone.
 const RESCAN: Duration = Duration::from_secs(5);
 
+const UNLISTED: Error = Error::Unusable("no longer lists the drive that was there");
+
 struct Keeper<'a> {
     watch: &'a Watch,
     link: Arc<Link>,
@@ -36,8 +38,10 @@ pub(super) fn run(watch: &Watch, link: Arc<Link>) {
     let mut keeper =
         Keeper { watch, link, volumes: Vec::new(), fresh: Vec::new(), writer: None, failures: 0 };
     while !watch.shared.state().closed {
-        let address = keeper.link.way(keeper.failures);
-        let Err(error) = keeper.connect(address).and_then(|c| keeper.serve(c, address)) else {
+        let way = keeper.link.way(keeper.failures);
+        let address = way.unwrap_or(keeper.link.first_address);
+        let connected = way.ok_or(UNLISTED).and_then(|address| keeper.connect(address));
+        let Err(error) = connected.and_then(|controller| keeper.serve(controller, address)) else {
             return;
         };
         watch.report(address, Err(error));
@@ -61,8 +65,10 @@ impl Keeper<'_> {
     fn connect(&mut self, address: SocketAddr) -> Result<Controller, Error> {
         let (shared, nqn) = (&self.watch.shared, &self.link.nqn);
         let options = shared.impatient();
+        // Linux rounds the time up to seconds, and may take two periods to notice silence.
+        let period = options.keep_alive.saturating_add(Duration::from_secs(1));
         if let Some((id, left)) = self.writer
-            && left.elapsed() < options.keep_alive.saturating_mul(2)
+            && left.elapsed() < period.saturating_mul(3)
             && !Controller::has_ended(id, address, nqn, &options)?
         {
             return Err(Error::Unusable("may still be writing for the connection that was lost"));

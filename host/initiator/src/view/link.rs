@@ -100,10 +100,10 @@ impl Link {
         *lock(&self.ways) = ways;
     }
 
-    /// Where to look for the drive after this many failures.
-    pub fn way(&self, failures: usize) -> SocketAddr {
+    /// Where to look for the drive after this many failures, if it is listed.
+    pub fn way(&self, failures: usize) -> Option<SocketAddr> {
         let ways = lock(&self.ways);
-        failures.checked_rem(ways.len()).map_or(self.first_address, |index| ways[index])
+        failures.checked_rem(ways.len()).map(|index| ways[index])
     }
 
     pub fn submit(&self, volume: &volume::Inner, io: Io, done: Done) {

@@ -85,7 +85,7 @@ impl View {
         options: &Options,
         tell: impl Fn(Event) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        if options.keep_alive.is_zero() || options.queues == 0 {
+        if options.keep_alive.as_millis() == 0 || options.queues == 0 {
             return Err(Error::Request("a view needs a keep-alive time and an IO queue"));
         }
         let view = Self(Arc::new(Shared {
