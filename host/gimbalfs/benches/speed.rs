@@ -23,9 +23,10 @@ use rustix::fs::{Advice, OFlags, fadvise};
 const MIB: usize = 1 << 20;
 const DRIVE_MIB: u64 = 1024;
 const FILE_BYTES: usize = 160 * MIB;
+const RAW_OFFSET: u64 = (DRIVE_MIB << 20) - FILE_BYTES as u64;
 /// Both sides are measured in turn this many times, since an emulated target's speed drifts.
-const ROUNDS: usize = 3;
-const SPAN: Duration = Duration::from_millis(1500);
+const ROUNDS: usize = 5;
+const SPAN: Duration = Duration::from_millis(1200);
 const FILES: usize = 100_000;
 
 fn main() -> ExitCode {
@@ -37,6 +38,11 @@ fn main() -> ExitCode {
         return ExitCode::from(u8::from(!status.success()));
     };
     let target = target(2, DRIVE_MIB, Some(&lan));
+    // Holes in a drive's file read faster than data, so `gimbalctl` is given data to read.
+    for drive in &target.files {
+        let file = File::options().write(true).open(&drive.path).unwrap();
+        file.write_all_at(&vec![1; FILE_BYTES], RAW_OFFSET).unwrap();
+    }
     let _running = target.serve();
     let client = Client::on(&lan);
     client.run("format --yes --force");
@@ -85,11 +91,10 @@ fn compare(name: &str, mount: impl Fn() -> f64, raw: impl Fn() -> f64) {
 }
 
 /// The reads a second that `gimbalctl bench` gets from both drives at once, as the mount uses both.
-/// Its region is one that the large file has filled, since holes in a drive's file read faster.
 fn raw(lan: &Lan, workload: &str) -> f64 {
     let line = format!(
         "gimbalctl --target {} --hostnqn nqn.2027-01.example:raw bench --warm-up 200ms --time {} \
-         --offset 64MiB --span 96MiB --tenant drive=0 --tenant drive=1 {workload}",
+         --offset {RAW_OFFSET} --tenant drive=0 --tenant drive=1 {workload}",
         lan.target_address(),
         SPAN.as_secs_f64()
     );

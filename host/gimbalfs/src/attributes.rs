@@ -19,6 +19,11 @@ pub fn errno(error: Error) -> Errno {
     Errno::from_i32(error.errno())
 }
 
+/// For a request that names an inode by number. If that has gone, the kernel walks the path again.
+pub fn inode_errno(error: Error) -> Errno {
+    if error == Error::NotFound { Errno::ESTALE } else { errno(error) }
+}
+
 pub fn file_type(kind: Kind) -> FileType {
     match kind {
         Kind::File => FileType::RegularFile,
@@ -94,7 +99,7 @@ impl Answer<Attr> for ReplyAttr {
     fn answer(self, outcome: Result<Attr, Error>) {
         match outcome {
             Ok(attr) => self.attr(&TTL, &file_attr(&attr)),
-            Err(error) => self.error(errno(error)),
+            Err(error) => self.error(inode_errno(error)),
         }
     }
 }

@@ -16,12 +16,15 @@ use fuser::{
     ReplyCreate, ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs,
     ReplyWrite, Request, SecurityContext, SetAttr, WriteFlags,
 };
-use gimbal_blobstore::{Error, File, ROOT, Store};
+use gimbal_blobstore::{Attr, Error, File, ROOT, Store};
 use rustix::fs::OFlags;
 use slab::Slab;
 
-use crate::attributes::{self, Answer, GENERATION, TTL, errno, file_attr, file_type, owner};
+use crate::attributes::{
+    self, Answer, GENERATION, TTL, errno, file_attr, file_type, inode_errno, owner,
+};
 use crate::control::{self, Control, Page};
+use crate::known::Known;
 use crate::report::Report;
 use crate::workers;
 
@@ -32,12 +35,14 @@ const BACKGROUND_REQUESTS: u16 = 64;
 /// The entries that are listed at once. A page of the shortest holds this many.
 const LISTING: usize = 128;
 
+#[derive(Clone)]
 pub struct Gimbalfs {
     store: Arc<Store>,
     /// Keep all file data out of the kernel's cache.
     direct: bool,
-    handles: RwLock<Slab<Handle>>,
-    control: Control,
+    known: Arc<Known>,
+    handles: Arc<RwLock<Slab<Handle>>>,
+    control: Arc<Control>,
 }
 
 #[derive(Clone)]
@@ -48,7 +53,13 @@ enum Handle {
 
 impl Gimbalfs {
     pub fn new(store: Arc<Store>, direct: bool) -> Self {
-        Self { store, direct, handles: RwLock::default(), control: Control::default() }
+        Self {
+            store,
+            direct,
+            known: Arc::default(),
+            handles: Arc::default(),
+            control: Arc::default(),
+        }
     }
 
     fn keep(&self, handle: Handle) -> FileHandle {
@@ -70,6 +81,22 @@ impl Gimbalfs {
 
     fn report_attr(&self, report: Report) -> Result<FileAttr, Errno> {
         Ok(control::attributes(report, file_attr(&self.store.getattr(ROOT).map_err(errno)?)))
+    }
+
+    /// Answers with what `make` adds to a directory as `name`. It may wait for a drive to make room.
+    fn add(
+        &self,
+        req: &Request,
+        name: &OsStr,
+        reply: ReplyEntry,
+        make: impl FnOnce(&Store, &[u8]) -> Result<Attr, Error> + Send + 'static,
+    ) {
+        let this = self.clone();
+        workers::run(req, name.as_bytes(), move |name| {
+            reply.answer(
+                make(&this.store, name).and_then(|attr| this.known.tell(&this.store, attr)),
+            );
+        });
     }
 
     /// Answers with the outcome of `work` on an open file, which may wait for a drive.
@@ -109,8 +136,12 @@ impl Filesystem for Gimbalfs {
         match control::by_name(parent, name).map(|report| self.report_attr(report)) {
             Some(Ok(attr)) => reply.entry(&TTL, &attr, GENERATION),
             Some(Err(errno)) => reply.error(errno),
-            None => reply.answer(self.store.lookup(parent.0, name.as_bytes())),
+            None => reply.answer(self.known.look_up(&self.store, parent.0, name.as_bytes())),
         }
+    }
+
+    fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
+        self.known.forget(ino.0, lookups);
     }
 
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
@@ -132,37 +163,38 @@ impl Filesystem for Gimbalfs {
     fn readlink(&self, _: &Request, ino: INodeNo, reply: ReplyData) {
         match self.store.readlink(ino.0) {
             Ok(target) => reply.data(&target),
-            Err(error) => reply.error(errno(error)),
+            Err(error) => reply.error(inode_errno(error)),
         }
     }
 
     fn mknod(
-        &self, _: &Request, parent: INodeNo, name: &OsStr, kind: FileType, mode: Mode, _: Mode,
+        &self, req: &Request, parent: INodeNo, name: &OsStr, kind: FileType, mode: Mode, _: Mode,
         _: u32, by: Owner, _: &[SecurityContext<'_>], reply: ReplyEntry,
     ) {
         if kind != FileType::RegularFile {
             return reply.error(Errno::EPERM);
         }
-        reply.answer(self.store.create(parent.0, name.as_bytes(), owner(mode, by)));
+        self.add(req, name, reply, move |store, name| store.create(parent.0, name, owner(mode, by)));
     }
 
     fn mkdir(
-        &self, _: &Request, parent: INodeNo, name: &OsStr, mode: Mode, _: Mode, by: Owner,
+        &self, req: &Request, parent: INodeNo, name: &OsStr, mode: Mode, _: Mode, by: Owner,
         _: &[SecurityContext<'_>], reply: ReplyEntry,
     ) {
-        reply.answer(self.store.mkdir(parent.0, name.as_bytes(), owner(mode, by)));
+        self.add(req, name, reply, move |store, name| store.mkdir(parent.0, name, owner(mode, by)));
     }
 
     fn symlink(
-        &self, _: &Request, parent: INodeNo, name: &OsStr, target: &Path, by: Owner,
+        &self, req: &Request, parent: INodeNo, name: &OsStr, target: &Path, by: Owner,
         _: &[SecurityContext<'_>], reply: ReplyEntry,
     ) {
-        let (target, by) = (target.as_os_str().as_bytes(), owner(Mode::from_bits_retain(0o777), by));
-        reply.answer(self.store.symlink(parent.0, name.as_bytes(), target, by));
+        let target = target.as_os_str().as_bytes().to_vec();
+        let by = owner(Mode::from_bits_retain(0o777), by);
+        self.add(req, name, reply, move |store, name| store.symlink(parent.0, name, &target, by));
     }
 
-    fn link(&self, _: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        reply.answer(self.store.link(ino.0, parent.0, name.as_bytes()));
+    fn link(&self, req: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        self.add(req, name, reply, move |store, name| store.link(ino.0, parent.0, name));
     }
 
     fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
@@ -174,7 +206,7 @@ impl Filesystem for Gimbalfs {
     }
 
     fn rename(
-        &self, _: &Request, parent: INodeNo, name: &OsStr, to: INodeNo, new_name: &OsStr,
+        &self, req: &Request, parent: INodeNo, name: &OsStr, to: INodeNo, new_name: &OsStr,
         flags: RenameFlags, _: Option<Owner>, reply: ReplyEmpty,
     ) {
         if !RenameFlags::RENAME_NOREPLACE.contains(flags) {
@@ -184,19 +216,26 @@ impl Filesystem for Gimbalfs {
         if control::by_name(to, new_name).is_some() {
             return reply.error(Errno::EPERM);
         }
-        let (name, new_name) = (name.as_bytes(), new_name.as_bytes());
-        reply.answer(self.store.rename(parent.0, name, to.0, new_name, flags.is_empty()));
+        let (store, new_name) = (self.store.clone(), new_name.as_bytes().to_vec());
+        workers::run(req, name.as_bytes(), move |name| {
+            reply.answer(store.rename(parent.0, name, to.0, &new_name, flags.is_empty()));
+        });
     }
 
     fn create(
-        &self, _: &Request, parent: INodeNo, name: &OsStr, mode: Mode, _: Mode, flags: OpenFlags,
+        &self, req: &Request, parent: INodeNo, name: &OsStr, mode: Mode, _: Mode, flags: OpenFlags,
         _: bool, by: Owner, _: &[SecurityContext<'_>], reply: ReplyCreate,
     ) {
-        let created = self.store.create(parent.0, name.as_bytes(), owner(mode, by));
-        match created.and_then(|attr| Ok((file_attr(&attr), self.open_file(attr.inode, flags)?))) {
-            Ok((attr, (fh, how))) => reply.created(&TTL, &attr, GENERATION, fh, how),
-            Err(error) => reply.error(errno(error)),
-        }
+        let this = self.clone();
+        workers::run(req, name.as_bytes(), move |name| {
+            let created = this.store.create(parent.0, name, owner(mode, by)).and_then(|attr| {
+                Ok((this.open_file(attr.inode, flags)?, this.known.tell(&this.store, attr)?))
+            });
+            match created {
+                Ok(((fh, how), attr)) => reply.created(&TTL, &file_attr(&attr), GENERATION, fh, how),
+                Err(error) => reply.error(errno(error)),
+            }
+        });
     }
 
     fn open(&self, _: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
@@ -204,7 +243,7 @@ impl Filesystem for Gimbalfs {
             Some(_) if flags.acc_mode() != OpenAccMode::O_RDONLY => Err(Errno::EPERM),
             Some(report) => (self.control.open(report, &self.store).map_err(Errno::from))
                 .map(|page| (self.keep(Handle::Report(page)), FopenFlags::FOPEN_DIRECT_IO)),
-            None => self.open_file(ino.0, flags).map_err(errno),
+            None => self.open_file(ino.0, flags).map_err(inode_errno),
         };
         match opened {
             Ok((fh, how)) => reply.opened(fh, how),
@@ -218,7 +257,7 @@ impl Filesystem for Gimbalfs {
     ) {
         match self.handle(fh) {
             Some(Handle::File(file)) => {
-                workers::run(req, &[], move |_| match file.read(offset, len as usize) {
+                workers::fetch(req, len as usize, move || match file.read(offset, len as usize) {
                     Ok(data) => reply.data(&data),
                     Err(error) => reply.error(errno(error)),
                 });

@@ -6,6 +6,7 @@ mod attributes;
 mod control;
 mod drive;
 mod filesystem;
+mod known;
 mod members;
 mod mount;
 mod mount_point;

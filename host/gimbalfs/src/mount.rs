@@ -1,15 +1,14 @@
 //! The `mount` command.
 
-use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
-use std::thread;
 use std::time::Duration;
+use std::{fs, io, thread};
 
 use anyhow::{Context, Result};
 use clap::Args;
 use fuser::{Config, MountOption, Session, SessionACL};
-use gimbal_blobstore::{Options, Store};
+use gimbal_blobstore::{Options, ROOT, Store};
 use gimbal_cli::text::say;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -23,6 +22,8 @@ use crate::workers;
 
 /// How long programs have to close their files after a signal.
 const GRACE: Duration = Duration::from_secs(5);
+/// The time between checks that the store is still ours.
+const WATCH: Duration = Duration::from_millis(250);
 
 #[derive(Args)]
 pub struct Mount {
@@ -74,7 +75,8 @@ impl Mount {
 
     fn serve(&self, point: &MountPoint, store: &Arc<Store>) -> Result<()> {
         let (sender, endings) = mpsc::channel();
-        let (mut signals, on_signal) = (Signals::new([SIGINT, SIGTERM, SIGHUP])?, sender.clone());
+        let wanted = [SIGINT, SIGTERM].into_iter().chain((!ignores_hang_up()).then_some(SIGHUP));
+        let (mut signals, on_signal) = (Signals::new(wanted)?, sender.clone());
         thread::Builder::new().name("signals".into()).spawn(move || {
             let mut signals = signals.forever();
             signals.next();
@@ -92,8 +94,14 @@ impl Mount {
         thread::Builder::new().name("session".into()).spawn(run)?;
         crate::print(&format!("mounted on {}\n", self.dir.display()));
 
-        if let Ending::Unmounted(outcome) = endings.recv()? {
-            return Ok(outcome?);
+        loop {
+            match endings.recv_timeout(WATCH) {
+                Ok(Ending::Unmounted(outcome)) => return Ok(outcome?),
+                Ok(Ending::Signal) => break,
+                // A store that another mount has taken ends this one. It is left dead, as by a
+                // kill, so that programs get errors and not the directory beneath.
+                Err(_) => _ = store.getattr(ROOT)?,
+            }
         }
         unmounter.unmount().context("cannot unmount")?;
         match endings.recv_timeout(GRACE) {
@@ -117,4 +125,12 @@ impl Mount {
         config.n_threads = Some(workers::THREADS);
         config
     }
+}
+
+/// Whether the process was started so, as by `nohup`.
+fn ignores_hang_up() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & 1 << (SIGHUP - 1) != 0)
 }

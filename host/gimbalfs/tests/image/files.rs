@@ -90,6 +90,7 @@ fn a_tenant_uses_ordinary_tools_until_it_has_no_space() {
         assert_eq!(shell(dir, DESCRIBE), expected);
         locks_exclude_and_fallocate_is_refused(dir);
         many_threads_write_and_sync(dir);
+        a_name_that_is_replaced_is_never_missing(dir);
         space_runs_out_and_comes_back(dir);
 
         // A file that is still open does not keep the daemon, nor is what it was given lost.
@@ -109,6 +110,18 @@ fn locks_exclude_and_fallocate_is_refused(dir: &Path) {
     assert_eq!(fallocate(&first, FallocateFlags::empty(), 0, 4096), Err(Errno::OPNOTSUPP));
     drop(first);
     second.try_lock().unwrap();
+}
+
+fn a_name_that_is_replaced_is_never_missing(dir: &Path) {
+    let [current, next] = ["CURRENT", "next"].map(|name| dir.join(name));
+    let replace = || fs::write(&next, "whole").and_then(|()| fs::rename(&next, &current)).unwrap();
+    replace();
+    thread::scope(|scope| {
+        let writer = scope.spawn(|| (0..300).for_each(|_| replace()));
+        while !writer.is_finished() {
+            assert_eq!(fs::read(&current).unwrap(), b"whole");
+        }
+    });
 }
 
 /// There are more of them than the daemon has threads.

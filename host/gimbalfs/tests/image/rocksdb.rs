@@ -46,7 +46,15 @@ fn every_key_survives_a_remount_and_a_killed_daemon() {
         let reads = "--use_existing_db --benchmarks=readrandom --num=10000 --reads=500 --mmap_read";
         assert!(filled.bench(reads).succeed().contains("(500 of 500 found)"));
         synced.bench("--use_existing_db --benchmarks=overwrite --num=100 --sync").succeed();
-        daemon.stop();
+
+        // A daemon that wakes to find its store taken over gives up, and harms nothing.
+        let paused = daemon.signal(Signal::STOP);
+        let successor = other.mount("");
+        let (status, text) = paused.signal(Signal::CONT).wait();
+        assert!(status.code() == Some(1) && text.contains("taken the store over"));
+        assert!(fs::write(client.dir.join("late"), "").is_err());
+        assert_eq!(Database::at(&other.dir, "filled").verified_keys(), KEYS);
+        successor.stop();
     });
 }
 
