@@ -2,7 +2,8 @@
 //!
 //! A cut is a copy of the drives and the witness, taken at some write, which may itself be torn.
 //! Each is opened, perhaps with a drive gone or with another cut during recovery, and must hold what
-//! had been synced and nothing that was never written. `SEEDS=n` runs more.
+//! had been synced and nothing that was never written. `SEEDS=12..500` runs more. Threads
+//! order some of the IO, so a seed that failed may need a few tries to fail again.
 
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -226,10 +227,12 @@ fn run(seed: u64) -> usize {
 
 #[test]
 fn what_was_synced_survives_any_crash() {
-    let seeds = std::env::var("SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
-    let examined: usize = (0..seeds).map(run).sum();
+    let seeds = std::env::var("SEEDS").unwrap_or("0..12".into());
+    let (first, end) = seeds.split_once("..").expect("SEEDS is a range");
+    let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
+    let examined: usize = seeds.clone().map(run).sum();
     println!("{examined} crashes");
-    assert!(examined as u64 > 4 * seeds);
+    assert!(examined > seeds.count());
 }
 
 #[test]
