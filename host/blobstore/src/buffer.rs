@@ -1,6 +1,6 @@
 //! Data that has been written to files and is in no blob yet.
 //!
-//! A small sync copies it into the journal, which takes one round trip. The page stays here all the
+//! A small sync copies it into the journal, which takes one write. The page stays here all the
 //! same until it is stored, and every checkpoint until then carries it.
 
 use std::collections::BTreeMap;

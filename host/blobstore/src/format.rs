@@ -8,7 +8,7 @@ use std::time::Instant;
 use crate::frame::Framed;
 use crate::front::Front;
 use crate::layout::{
-    BEAT, BLOCK, Beat, CLAIM, Claim, Epoch, FRONT_BLOCKS, Geometry, HEADERS, Header, Id,
+    BEAT, BLOCK, Beat, CLAIM, Claim, DriveSet, Epoch, FRONT_BLOCKS, Geometry, HEADERS, Header, Id,
     MAX_DRIVE_BLOCKS, MAX_DRIVES, MIB, MIN_DRIVE_BLOCKS, ROOTS, Root, Seat, new_id,
 };
 use crate::lease::await_silence;
@@ -104,7 +104,10 @@ fn enrol(link: &Link, store: Id, header: &Header, blocks: &[(u64, Vec<u8>)]) -> 
     let blocks = blocks.iter().map(|(at, bytes)| (*at, bytes));
     let mut writes = [(0, &blank)].into_iter().chain(blocks).chain(HEADERS.map(|at| (at, &header)));
     let written = writes.try_for_each(|(at, bytes)| link.put(at, bytes));
-    written.and_then(|()| link.flush().wait()).map(drop).map_err(|error| link.blame(error))
+    written
+        .and_then(|()| link.flush(Priority::High).wait())
+        .map(drop)
+        .map_err(|error| link.blame(error))
 }
 
 impl Store {
@@ -216,7 +219,7 @@ impl Store {
         self.engine.lock()?.strangers.retain(|stranger| *stranger != name);
         let since = Instant::now();
         while !members.is_writable(seat) {
-            members.wait_for([seat].into_iter().collect(), since, Error::Unwritable)?;
+            members.wait_for(DriveSet::only(seat), since, Error::Unwritable)?;
         }
         self.engine.checkpoint()
     }

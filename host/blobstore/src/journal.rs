@@ -77,7 +77,7 @@ impl Journal {
         // If the lease ran out meanwhile, a successor may have read the journal without this.
         let committed = !self.holders.is_empty()
             && self.next_block <= members.geometry.journal_blocks
-            && members.on_each(self.holders, write) == self.holders
+            && members.write_each(self.holders, Priority::High, write) == self.holders
             && members.permit.holds();
         if !committed {
             self.holders = DriveSet::default();
@@ -110,7 +110,7 @@ impl Journal {
         // A drive whose write failed may have this root all the same, and would then pass for a
         // holder. So any failure ends the epoch before it begins.
         let everywhere = |drives: DriveSet, start: &dyn Fn(usize) -> _| {
-            let failed = drives.without(members.on_each(drives, start));
+            let failed = drives.without(members.write_each(drives, Priority::High, start));
             if failed.is_empty() { Ok(()) } else { Err(failed) }
         };
         let write =
@@ -146,7 +146,7 @@ impl Journal {
         for front in survey.0.iter().flatten() {
             for &block in &front.bad_headers {
                 let header = front.header.seal(members.store);
-                everywhere([front.index()].into_iter().collect(), &|d| write(d, block, &header))?;
+                everywhere(DriveSet::only(front.index()), &|d| write(d, block, &header))?;
             }
         }
         if !members.permit.holds() || !self.testify(members, set) {

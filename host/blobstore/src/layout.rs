@@ -40,6 +40,10 @@ pub fn new_id() -> Result<Id> {
 pub struct DriveSet(u32);
 
 impl DriveSet {
+    pub fn only(drive: usize) -> Self {
+        Self(1 << drive)
+    }
+
     pub fn has(self, drive: usize) -> bool {
         self.0 >> drive & 1 != 0
     }

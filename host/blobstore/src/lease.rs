@@ -14,7 +14,7 @@ use crate::drive::uptime;
 use crate::frame::Framed;
 use crate::front::{Found, Front, parse};
 use crate::layout::{BEAT, Beat, CLAIM, Claim};
-use crate::link::Link;
+use crate::link::{Link, Pending};
 use crate::members::{Members, RETRY, Standing};
 use crate::{DriveError, Error, Priority, Result, Timing};
 
@@ -166,12 +166,10 @@ impl Members {
     pub fn release(&self) {
         let beat = Beat { holder: self.claim.holder, count: 0, released: true }.seal(self.store);
         let ours = self.those(|drive| self.is_writable(drive) && self.is_leased(drive));
-        let links = || ours.iter().filter_map(|drive| self.link(drive));
-        let writes = links().map(|link| link.write(BEAT, &beat, Priority::High, None));
-        // The flush is for drives that ignore forced unit access, as QEMU's do.
-        for io in writes.chain(links().map(Link::flush)).collect::<Vec<_>>() {
-            // If it fails, the next mount waits.
-            let _ = io.wait();
-        }
+        // If it fails, the next mount waits.
+        self.write_each(ours, Priority::High, |drive| {
+            let write = |link: &Link| link.write(BEAT, &beat, Priority::High, None);
+            self.link(drive).map_or_else(Pending::absent, write)
+        });
     }
 }

@@ -22,7 +22,7 @@
 //!
 //! The metadata (`tree`) and the allocator (`space`) do no IO, and sit behind one lock that is never
 //! held during IO. Callers do their own IO and wait for it. The store's threads renew the lease,
-//! write behind and repair. Every write forces unit access, so nothing rests on a drive's cache.
+//! write behind and repair.
 
 #![forbid(unsafe_code)]
 

@@ -54,7 +54,7 @@ impl Link {
         Pending(commands.collect())
     }
 
-    /// Writes durably, padding with zeros to a whole block.
+    /// Writes with forced unit access, padding with zeros to a whole block.
     pub fn write(
         &self,
         block: u64,
@@ -78,11 +78,8 @@ impl Link {
         self.write(block, frame, Priority::High, None).wait().map(drop)
     }
 
-    pub fn flush(&self) -> Pending {
-        Pending(vec![(
-            self.submit(Io { op: Op::Flush, priority: Priority::High, permit: None }),
-            0,
-        )])
+    pub fn flush(&self, priority: Priority) -> Pending {
+        Pending(vec![(self.submit(Io { op: Op::Flush, priority, permit: None }), 0)])
     }
 
     fn submit(&self, io: Io) -> Receiver<Outcome> {

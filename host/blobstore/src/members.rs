@@ -117,10 +117,30 @@ impl Members {
         }
     }
 
-    /// Starts an IO on each drive of `set`, and gives those on which it succeeded.
-    pub fn on_each(&self, set: DriveSet, start: impl Fn(usize) -> Pending) -> DriveSet {
-        let started: Vec<_> = set.iter().map(|drive| (drive, start(drive))).collect();
-        started.into_iter().filter_map(|(drive, io)| io.wait().is_ok().then_some(drive)).collect()
+    /// The connection that each drive is on, for [`Members::flush`].
+    pub fn connections(&self) -> Vec<Option<u64>> {
+        self.each.iter().map(|member| Some(member.link.get()?.state().connection)).collect()
+    }
+
+    /// Gives the drives of `set` on which all that was written since `before` is now durable.
+    ///
+    /// Forced unit access should be enough, but some drives ignore it, and QEMU's are among them. A
+    /// flush on a later connection says nothing of a cache that was lost with the earlier one.
+    pub fn flush(&self, set: DriveSet, before: &[Option<u64>], priority: Priority) -> DriveSet {
+        let flush = |d| self.link(d).map_or_else(Pending::absent, |link| link.flush(priority));
+        let (flushed, now) = (on_each(set, flush), self.connections());
+        flushed.iter().filter(|&drive| now[drive] == before[drive]).collect()
+    }
+
+    /// Starts a write on each drive of `set`, and gives those on which it became durable.
+    pub fn write_each(
+        &self,
+        set: DriveSet,
+        priority: Priority,
+        start: impl Fn(usize) -> Pending,
+    ) -> DriveSet {
+        let before = self.connections();
+        self.flush(on_each(set, start), &before, priority)
     }
 
     pub fn check(&self) -> Result<()> {
@@ -156,4 +176,10 @@ impl Members {
         }
         self.rest(RETRY)
     }
+}
+
+/// Starts an IO on each drive of `set`, and gives those on which it succeeded.
+fn on_each(set: DriveSet, start: impl Fn(usize) -> Pending) -> DriveSet {
+    let started: Vec<_> = set.iter().map(|drive| (drive, start(drive))).collect();
+    started.into_iter().filter_map(|(drive, io)| io.wait().is_ok().then_some(drive)).collect()
 }

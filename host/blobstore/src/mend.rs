@@ -175,7 +175,11 @@ impl Engine {
                 let repaired = source.is_some_and(|source| {
                     let bytes = &source[start * BLOCK..][..alike.len() * BLOCK];
                     let at = run.at[copy].plus(start as u64);
-                    self.members.write(at, bytes, Priority::Low).wait().is_ok()
+                    let write = |_| self.members.write(at, bytes, Priority::Low);
+                    !self
+                        .members
+                        .write_each(DriveSet::only(at.drive()), Priority::Low, write)
+                        .is_empty()
                 });
                 found.repaired += if repaired { alike.len() as u64 } else { 0 };
                 found.flawed[copy] |= !whole && !repaired;

@@ -11,6 +11,7 @@ use parking_lot::MutexGuard;
 use crate::engine::{Engine, State};
 use crate::extent::{BLOB_BLOCKS, Blob, Extent, INLINE_BLOCKS, Run, Sums};
 use crate::layout::{BLOCK, BLOCK_BYTES, MIB};
+use crate::link::Pending;
 use crate::record::Record;
 use crate::tree::Node;
 use crate::{DriveError, Error, Inode, Priority, Result};
@@ -215,24 +216,29 @@ impl Engine {
         let mut blobs: Vec<_> = drafts.iter().map(Draft::build).collect();
         let since = Instant::now();
         loop {
+            let before = self.members.connections();
             let unstored = blobs.iter_mut().filter(|(_, extent)| extent.suspect == [true; 2]);
             let started = unstored.map(|(bytes, extent)| {
                 (extent.blob.at.map(|at| self.members.write(at, bytes, priority)), extent)
             });
-            let (mut awaited, mut refused) = (None, false);
-            for (writes, extent) in started.collect::<Vec<_>>() {
-                let outcomes = writes.map(|write| write.wait());
-                extent.suspect = outcomes.each_ref().map(Result::is_err);
-                refused |= outcomes.iter().all(|o| matches!(o, Err(DriveError::Failed(_))));
-                if extent.suspect == [true; 2] {
+            let finish = |(writes, extent): ([Pending; 2], _)| (writes.map(Pending::wait), extent);
+            let written: Vec<(_, &mut Extent)> =
+                Vec::from_iter(started).into_iter().map(finish).collect();
+            let used = written.iter().flat_map(|(_, extent)| extent.blob.drives().iter()).collect();
+            let flushed = self.members.flush(used, &before, priority);
+            let mut awaited = None;
+            for (outcomes, extent) in written {
+                let durable =
+                    |c: usize| outcomes[c].is_ok() && flushed.has(extent.blob.at[c].drive());
+                extent.suspect = [!durable(0), !durable(1)];
+                if outcomes.iter().all(|outcome| matches!(outcome, Err(DriveError::Failed(_)))) {
+                    return Err(Error::Unwritable);
+                } else if extent.suspect == [true; 2] {
                     awaited = Some(extent.blob.drives());
                 }
             }
-            match awaited {
-                _ if refused => return Err(Error::Unwritable),
-                Some(drives) => self.members.wait_for(drives, since, Error::Unwritable)?,
-                None => break,
-            }
+            let Some(drives) = awaited else { break };
+            self.members.wait_for(drives, since, Error::Unwritable)?;
         }
         for (bytes, extent) in &blobs {
             self.tables.lock().learn(extent.blob, &bytes[..BLOCK]);

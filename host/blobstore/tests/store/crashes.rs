@@ -177,22 +177,31 @@ fn run(seed: u64) -> usize {
     let rng = &mut SmallRng::seed_from_u64(seed);
     let rack = Rack::new([&[32, 32][..], &[32, 40, 48], &[32, 32, 32, 32]][seed as usize % 3]);
     let stormy = !seed.is_multiple_of(4);
+    if rng.random() {
+        rack.ignore_forced_access();
+    }
     let weak = rng.random_range(0..rack.drives.len());
     let timing = Timing { commit: Duration::from_millis(100), ..TIMING };
     let open = || Store::open(rack.all(), Options { timing, ..rack.options() }).unwrap();
     let (mut store, mut examined) = (open(), 0);
     let empty = store.statfs();
     let cuts = sabotage(&rack, seed, 0.05, stormy.then_some(weak));
+    let mut restarted = false;
     let mut model = Model { names: vec![Names::new()], files: BTreeMap::new() };
     for _ in 0..150 {
         let synced = match rng.random_range(0..100) {
             0..6 if stormy => {
+                // After a restart the weak drive may have been back first, and have the only copy.
+                if take(&mut restarted) {
+                    await_health(&store);
+                }
                 rack.drives[weak].set_up(!rack.drives[weak].state().up);
                 None
             }
             // The target restarts, and its caches are lost.
             6 if stormy => {
                 rack.drives.iter().for_each(|drive| drive.set_up(true));
+                restarted = true;
                 None
             }
             7 => {
@@ -202,6 +211,10 @@ fn run(seed: u64) -> usize {
             }
             _ => step(&store, &mut model, rng),
         };
+        if rack.drives[weak].state().up {
+            // It may have been away when the store was opened.
+            store.add_drive(rack.some([weak]).remove(0)).unwrap();
+        }
         let cuts = take(&mut *cuts.lock());
         examined += cuts.iter().map(|cut| examine(cut, &model, rng, stormy, 0)).sum::<usize>();
         if let Some(file) = synced {

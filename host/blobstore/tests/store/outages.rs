@@ -124,6 +124,24 @@ fn calls_wait_while_the_only_target_restarts() {
 }
 
 #[test]
+fn a_flush_after_a_restart_does_not_vouch_for_the_writes_before_it() {
+    for length in [99, MIB] {
+        let rack = Rack::new(&[16, 16]);
+        rack.ignore_forced_access();
+        let (store, data) = (rack.open(), noise(1, length));
+        let mut restart = Some(rack.drives.clone());
+        rack.hook(move |_, io| {
+            let drives = restart.take_if(|_| matches!(io.op, Op::Flush));
+            drives.iter().flatten().for_each(|drive| drive.set_up(true));
+            Fate::Run
+        });
+        let file = create(&store, "file");
+        file.write(0, &data).and_then(|()| file.sync()).unwrap();
+        assert_holds(&rack.crash().open(), "file", &data);
+    }
+}
+
+#[test]
 fn a_sync_that_fails_loses_nothing_and_can_be_tried_again() {
     let rack = Rack::new(&[16, 16]);
     let timing = Timing { patience: Duration::from_millis(50), ..TIMING };

@@ -41,6 +41,8 @@ type Hook = Box<dyn FnMut(usize, &Io) -> Fate + Send>;
 /// One command runs at a time, so a hook sees all drives at one instant.
 #[derive(Default)]
 struct Switch {
+    /// Whether the drives ignore forced unit access.
+    careless: bool,
     hook: Option<Hook>,
     held: Vec<(usize, Io, Done)>,
 }
@@ -63,8 +65,11 @@ impl Drive for Tap {
         self.1.drives[self.0].state()
     }
 
-    fn submit(&self, io: Io, done: Done) {
+    fn submit(&self, mut io: Io, done: Done) {
         let mut switch = self.1.switch.lock();
+        if let Op::Write { durable, .. } = &mut io.op {
+            *durable &= !switch.careless;
+        }
         match switch.hook.as_mut().map_or(Fate::Run, |hook| hook(self.0, &io)) {
             Fate::Run => self.1.drives[self.0].submit(io, done),
             Fate::Fail(error) => done(Err(error)),
@@ -121,6 +126,10 @@ impl Rack {
             }
         }
         copy
+    }
+
+    pub fn ignore_forced_access(&self) {
+        self.switch.lock().careless = true;
     }
 
     pub fn hook(&self, hook: impl FnMut(usize, &Io) -> Fate + Send + 'static) {
