@@ -87,10 +87,12 @@ pub fn lose_a_whole_pool(seed: u64) -> Tally {
     let world = &mut crowd(seed, "off");
     let moment = world.stage.now() + Span::from_secs(10);
     for host in 0..HOSTS {
+        // One after another, or the card would drop most of their frames.
+        let turn = Span::from_micros(500 * host as u64);
         world.start(host, async move |host| {
             let (stage, mut user) = (host.stage.clone(), User::new(host));
             let mut controller = user.connect().await.expect(SERVED);
-            controller.idle(moment - stage.now()).await.expect(SERVED);
+            controller.idle(moment + turn - stage.now()).await.expect(SERVED);
             for _ in 0..2 {
                 assert!(user.flood(&mut controller).await.expect(SERVED) != 0);
             }
@@ -100,6 +102,8 @@ pub fn lose_a_whole_pool(seed: u64) -> Tally {
     world.run_to(moment);
     story::inflict(world, Fault::Removal);
     world.finish(LIMIT, "every command has failed");
+    let left = world.machine.as_ref().map(|machine| machine.free_large_buffers(0));
+    assert_eq!(left, Some(0), "the drive was given up before it had every buffer");
     story::settle(world, LIMIT);
     world.stage.tally.take()
 }

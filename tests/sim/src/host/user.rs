@@ -164,10 +164,10 @@ impl User {
         self.workload.drain_to(controller, 0).await
     }
 
-    /// Sends long reads and small writes at once, and returns how many of them failed.
+    /// Sends long reads and a write at once, and returns how many of them failed.
     pub async fn flood(&mut self, controller: &mut Controller) -> Result<usize, Lost> {
         self.workload.volley(controller, 4, Mix::LongReads);
-        self.workload.volley(controller, 24, Mix::Writes);
+        self.workload.volley(controller, 1, Mix::Writes);
         self.workload.drain_to(controller, 0).await?;
         Ok(self.workload.failures)
     }

@@ -110,6 +110,10 @@ impl Machine {
         })
     }
 
+    pub fn free_large_buffers(&self, core: usize) -> usize {
+        self.processors[core].core.spare()[2]
+    }
+
     /// How many connections and buffers are in use, apart from those that failed drives have kept.
     pub fn in_use(&self) -> [usize; 2] {
         let kept: usize = self.drives.iter().map(|drive| drive.borrow().kept_buffers()).sum();
