@@ -19,8 +19,9 @@ const COMMAND_TIMEOUT: u8 = 15;
 /// For the commands that are sent right after a reset.
 const TRIAL_TIMEOUT: u8 = 3;
 const RESET_TIMEOUT: Span = Span::from_secs(10);
-/// How long new commands wait for a reset. After that they fail at once until it is over.
-const HOLD: Span = Span::from_secs(5);
+/// New commands wait for a reset until the oldest that it holds up may have seen this many checks.
+/// After that they fail at once until it is over, which uses up a host's retries.
+const HOLD: u8 = 25;
 /// A drive that needs more resets than this, each within [`PROBATION`] of the last, is given up.
 const MAX_RESETS: u8 = 3;
 const PROBATION: Span = Span::from_secs(300);
@@ -40,6 +41,7 @@ pub(super) struct Recovery {
     /// Running, the time of the next check. Otherwise the phase's deadline.
     due: Instant,
     began: Instant,
+    hold_until: Instant,
     resets: u8,
     /// How many more checks apply [`TRIAL_TIMEOUT`].
     trial: u8,
@@ -60,8 +62,8 @@ impl<R: Registers> Nvme<R> {
             self.fail_commands(false);
             Some(Health::Failed(cause))
         });
-        self.recovery.holding = !matches!(self.phase, Phase::Running | Phase::Failed)
-            && now < self.recovery.began + HOLD;
+        self.recovery.holding =
+            !matches!(self.phase, Phase::Running | Phase::Failed) && now < self.recovery.hold_until;
         health
     }
 
@@ -106,18 +108,26 @@ impl<R: Registers> Nvme<R> {
 
     fn check(&mut self, now: Instant) -> Result<Option<Health>, Error> {
         self.recovery.due = now + CHECK_EVERY;
-        let limit = if self.recovery.trial > 0 { TRIAL_TIMEOUT } else { COMMAND_TIMEOUT };
+        let on_trial = self.recovery.trial > 0;
+        let limit = if on_trial { TRIAL_TIMEOUT } else { COMMAND_TIMEOUT };
         self.recovery.trial = self.recovery.trial.saturating_sub(1);
-        let cause = match (self.controller.is_ready(), self.admin.age().max(self.io.age())) {
-            (Err(Error::Gone), _) => return Err(Error::Gone),
-            (Err(_) | Ok(false), _) => Error::Fatal,
-            (_, age) if age <= limit => return Ok(None),
+        let age = self.admin.age().max(self.io.age());
+        let cause = match self.controller.is_ready() {
+            Err(Error::Gone) => return Err(Error::Gone),
+            Err(_) | Ok(false) => Error::Fatal,
+            _ if age <= limit => return Ok(None),
             _ => Error::Timeout { step: "a command", limit: Span::from_secs(limit.into()) },
         };
         let earlier = if now < self.recovery.began + PROBATION { self.recovery.resets } else { 0 };
+        // During a trial, commands may still be waiting from before the last reset.
+        let hold_until = match on_trial {
+            true => self.recovery.hold_until,
+            false => now + Span::from_secs(HOLD.saturating_sub(age).into()),
+        };
         self.recovery = Recovery {
             due: now + RESET_TIMEOUT,
             began: now,
+            hold_until,
             resets: earlier + 1,
             trial: TRIAL_TIMEOUT + 1,
             holding: true,

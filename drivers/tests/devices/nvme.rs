@@ -302,6 +302,25 @@ fn a_drive_that_resets_do_not_cure_is_given_up_before_hosts_time_out() {
 }
 
 #[test]
+fn commands_wait_for_a_slow_reset_as_long_as_hosts_bear_it() {
+    for (fault, began) in [(Some(Fault::Fatal), 0), (None, 15)] {
+        let mut drive = Drive::new(8, 0, 9);
+        drive.capabilities |= 0xff << 24;
+        let mut rig = start(drive, 1).unwrap();
+        read_in_flight(&mut rig);
+        rig.drive.borrow_mut().fault = fault;
+        supervise(&mut rig, 0, began);
+        let health = rig.nvme.supervise(Instant::ZERO + Span::from_secs(began));
+        assert!(matches!(health, Some(Health::Resetting(_))));
+        rig.drive.borrow_mut().fault = Some(Fault::NeverStarts);
+        assert_eq!(supervise(&mut rig, began, 24 - began), []);
+        assert!(rig.nvme.is_recovering());
+        supervise(&mut rig, 24, 1);
+        assert!(!rig.nvme.is_recovering());
+    }
+}
+
+#[test]
 fn a_drive_that_is_gone_or_will_not_stop_keeps_its_buffers_and_fails_everything() {
     for (fault, second) in [(Fault::Absent, 0), (Fault::NeverResets, 25), (Fault::StaysFatal, 10)] {
         let mut rig = start(Drive::new(8, 0, 9), 1).unwrap();
