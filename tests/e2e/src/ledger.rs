@@ -3,7 +3,7 @@
 //! Each write has a new generation. A block's bytes follow from its owner, its address and that
 //! generation, so stale, misplaced and foreign data all show.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gimbal_initiator::{Controller, Error, Namespace, Request};
 use rand::{Rng, SeedableRng, rngs::SmallRng, seq::SliceRandom};
@@ -11,8 +11,6 @@ use rand::{Rng, SeedableRng, rngs::SmallRng, seq::SliceRandom};
 const BLOCK: usize = 4096;
 /// No two commands of a batch share a slot, since they may be carried out in any order.
 const SLOT_BLOCKS: usize = 32;
-/// How long an unanswered write may still land. The target closes a silent connection sooner.
-const DOUBT: Duration = Duration::from_secs(120);
 
 /// What the start of a namespace must hold. It is all zeros at first.
 #[derive(Debug)]
@@ -33,8 +31,8 @@ pub struct Ledger {
 struct Block {
     /// The generation of the last write that was answered.
     written: u64,
-    /// Writes that were not, and when they were sent.
-    doubts: Vec<(u64, Instant)>,
+    /// Later writes that were not. An earlier one must never land over it.
+    doubts: Vec<u64>,
 }
 
 impl Ledger {
@@ -71,7 +69,7 @@ impl Ledger {
             let request = if let Some(generation) = generation {
                 for (at, block) in (first..).zip(data.chunks_mut(BLOCK)) {
                     self.fill(block, at, generation);
-                    self.blocks[at].doubts.push((generation, Instant::now()));
+                    self.blocks[at].doubts.push(generation);
                 }
                 Request::write(namespace, offset, data)
             } else {
@@ -90,8 +88,7 @@ impl Ledger {
                     (blocks, None) => self.check(blocks.start, &reply.data),
                     (blocks, Some(generation)) => self.blocks[blocks].iter_mut().for_each(|it| {
                         it.written = generation;
-                        it.doubts
-                            .retain(|(other, at)| *other != generation && at.elapsed() < DOUBT);
+                        it.doubts.clear();
                     }),
                 }
             }
@@ -108,7 +105,7 @@ impl Ledger {
         let mut expected = [0; BLOCK];
         for (at, found) in (first..).zip(data.chunks(BLOCK)) {
             let Block { written, doubts } = &self.blocks[at];
-            let is_right = doubts.iter().map(|doubt| doubt.0).chain([*written]).any(|generation| {
+            let is_right = doubts.iter().copied().chain([*written]).any(|generation| {
                 self.fill(&mut expected, at, generation);
                 found == expected
             });
@@ -135,7 +132,7 @@ mod tests {
     #[test]
     fn only_the_right_block_passes() {
         let mut ledger = Ledger::new(1);
-        ledger.blocks[5] = Block { written: 7, doubts: vec![(9, Instant::now())] };
+        ledger.blocks[5] = Block { written: 7, doubts: vec![9] };
         let passes = |owner, at, generation, flip| {
             let mut block = [0; BLOCK];
             Ledger::new(owner).fill(&mut block, at, generation);
