@@ -7,6 +7,7 @@ use gimbal_wire::tcp::kind;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
+use crate::book::Book;
 use crate::queue::{Queue, Shared};
 use crate::{Error, Options};
 
@@ -33,9 +34,10 @@ impl Connection {
     }
 
     /// Writes until the outbox is empty or the socket is full. An event tells when it has room.
-    pub fn flush(&mut self) -> Result<(), Error> {
-        let outbox = &mut self.queue.outbox;
-        while !outbox.pending().is_empty() {
+    pub fn flush(&mut self, book: &Book) -> Result<(), Error> {
+        while !self.queue.outbox.pending().is_empty() {
+            self.queue.check_outbox(book)?;
+            let outbox = &mut self.queue.outbox;
             match self.stream.write(outbox.pending()) {
                 Ok(count) => outbox.advance(count),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
@@ -56,19 +58,22 @@ impl Connection {
                 Err(error) => return Err(error.into()),
             };
             carried.copy_from_slice(&self.carry);
-            let rest = self.queue.receive(&buffer[..len], shared).inspect_err(|e| self.tell(e))?;
+            let rest = self
+                .queue
+                .receive(&buffer[..len], shared)
+                .inspect_err(|e| self.tell(e, &shared.book))?;
             rest.clone_into(&mut self.carry);
         }
     }
 
     /// Tells the target of its violation, if the socket takes it at once.
-    fn tell(&mut self, error: &Error) {
+    fn tell(&mut self, error: &Error, book: &Book) {
         if let Error::Protocol(violation) = error {
             self.queue
                 .outbox
                 .push(kind::H2C_TERM, 0, &[], |_| violation.terminate(kind::H2C_TERM, 0));
             // The violation is the error to report, whatever becomes of this.
-            let _ = self.flush();
+            let _ = self.flush(book);
         }
     }
 }

@@ -203,7 +203,9 @@ impl Controller {
         if self.shared.book.replies.len() > replies {
             patience = Duration::ZERO;
         }
-        self.connections.iter_mut().try_for_each(Connection::flush)?;
+        self.connections
+            .iter_mut()
+            .try_for_each(|connection| connection.flush(&self.shared.book))?;
         match self.poll.poll(&mut self.events, Some(patience.min(TICK))) {
             Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(()),
             outcome => outcome?,
@@ -218,7 +220,7 @@ impl Controller {
                 self.shared.now = Instant::now();
                 connection.drain(&mut self.buffer, &mut self.shared)?;
             }
-            connection.flush()?;
+            connection.flush(&self.shared.book)?;
         }
         self.tick()
     }
@@ -269,7 +271,7 @@ impl Controller {
         if self.keep_alive_at.take_if(|due| *due <= now).is_some() {
             let request = Request::raw(Command::new(admin::KEEP_ALIVE, 0), Vec::new())?;
             self.send_on(0, request, Owner::KeepAlive);
-            self.connections[0].flush()?;
+            self.connections[0].flush(&self.shared.book)?;
         }
         Ok(())
     }

@@ -43,8 +43,7 @@ pub enum Error {
         /// How it ended.
         status: Status,
     },
-    /// The target asked for a write's data after its [`Request::only_while`](crate::Request::only_while)
-    /// had ceased to hold.
+    /// A write's [`only_while`](crate::Request::only_while) ceased to hold before its data had left.
     #[error("a write was withdrawn after it had been announced")]
     Withheld,
     /// The caller asked for the impossible. Nothing was sent.

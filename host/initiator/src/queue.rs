@@ -45,6 +45,8 @@ struct Slot {
     bad_digest: bool,
     /// Where its capsule starts in the outgoing stream.
     position: u64,
+    /// Where the data that it has put in the outbox ends.
+    data_end: u64,
     since: Instant,
 }
 
@@ -104,7 +106,7 @@ impl Queue {
         self.generation = self.generation.wrapping_add(1);
         command.cid = self.slots.vacant_key() as u16 | self.generation << SLOT_BITS;
         command.set_sgl(if inline > 0 { Sgl::IN_CAPSULE } else { Sgl::TRANSPORT }, piece.len);
-        self.slots.insert(Slot {
+        let index = self.slots.insert(Slot {
             cid: command.cid,
             piece,
             sends_data,
@@ -112,6 +114,7 @@ impl Queue {
             moved: inline,
             bad_digest: false,
             position: self.outbox.position(),
+            data_end: 0,
             since: shared.now,
         });
         if let Some(class) = class {
@@ -119,6 +122,21 @@ impl Queue {
         }
         let data = &shared.book.data(piece)[..inline as usize];
         self.outbox.push(kind::COMMAND, 0, data, |header| CommandCapsule { header, command });
+        if inline > 0 {
+            self.slots[index].data_end = self.outbox.position();
+        }
+    }
+
+    /// Fails if the outbox holds data that may no longer be sent. Only the end of its connection
+    /// takes back a write that has been announced.
+    pub fn check_outbox(&self, book: &Book) -> Result<(), Error> {
+        let is_barred =
+            |slot: &Slot| slot.data_end > self.outbox.sent() && !book.allows(slot.piece);
+        if self.slots.iter().any(|(_, slot)| is_barred(slot)) {
+            Err(Error::Withheld)
+        } else {
+            Ok(())
+        }
     }
 
     /// Consumes what it can of `bytes`, and returns the rest: under 256 bytes of a header or digest.
@@ -195,13 +213,9 @@ impl Queue {
         Ok(index)
     }
 
-    fn send_data(&mut self, r2t: Transfer, max: u32, shared: &mut Shared) -> Result<(), Error> {
+    fn send_data(&mut self, r2t: Transfer, max: u32, shared: &mut Shared) -> Result<(), Violation> {
         let index = self.continued(&r2t, true)?;
         let slot = &mut self.slots[index];
-        // Only the end of its connection takes back a write that has been announced.
-        if !shared.book.allows(slot.piece) {
-            return Err(Error::Withheld);
-        }
         let end = r2t.offset + r2t.len;
         let wanted = &shared.book.data(slot.piece)[r2t.offset as usize..end as usize];
         for data in wanted.chunks(max as usize) {
@@ -211,6 +225,7 @@ impl Queue {
             let build = |header| Transfer { header, offset, len, reserved: 0, ..r2t };
             self.outbox.push(kind::H2C_DATA, flags, data, build);
         }
+        slot.data_end = self.outbox.position();
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! The virtual view against scripted targets on loopback. `gimbalfs` tests it against the image.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
@@ -54,12 +55,16 @@ fn submit_all(volume: &Volume, ios: impl IntoIterator<Item = Io>) -> Receiver<Ou
     outcomes
 }
 
-/// A target that answers no IO command while the returned lock is held.
 fn gated(credit: u16) -> (Target, Arc<Mutex<()>>) {
+    gated_with(Script { credit, ..Script::default() })
+}
+
+/// A target that stops at its next IO command while the returned lock is held.
+fn gated_with(script: Script) -> (Target, Arc<Mutex<()>>) {
     let gate = Arc::new(Mutex::new(()));
     let inner = gate.clone();
     let tamper = move |qid, _: &Command, _: &mut Vec<u8>| drop((qid != 0).then(|| inner.lock()));
-    (Target::start(Script { credit, tamper: Box::new(tamper), ..Script::default() }), gate)
+    (Target::start(Script { tamper: Box::new(tamper), ..script }), gate)
 }
 
 /// A target that never answers commands with this opcode, on the admin queue or on the others.
@@ -175,6 +180,29 @@ fn io_whose_condition_has_lapsed_is_not_sent() {
         assert!(matches!((sent, last), (2, Err(IoError::Withheld)) | (3, Err(IoError::Down))));
     }
     assert_eq!(target.state().disk[0], 0);
+}
+
+#[test]
+fn data_that_waits_for_a_full_socket_is_not_sent_once_its_condition_has_lapsed() {
+    const WRITES: usize = 200;
+    let (target, gate) = gated_with(Script { capsule_bytes: 128 << 10, ..Script::default() });
+    let (_view, volume) = one(&target, &Options { obey_credits: false, ..options() });
+    let (holds, asked) = (Arc::new(AtomicBool::new(true)), Arc::new(Mutex::new(HashSet::new())));
+    let write = |n| {
+        let (holds, asked) = (holds.clone(), asked.clone());
+        Io::write(0, vec![7; 128 << 10]).only_while(move || {
+            let answer = holds.load(SeqCst);
+            asked.lock().unwrap().insert(n);
+            answer
+        })
+    };
+    let shut = gate.lock();
+    let outcomes = submit_all(&volume, (0..WRITES).map(write));
+    eventually(|| asked.lock().unwrap().len() == WRITES);
+    holds.store(false, SeqCst);
+    drop(shut);
+    assert!(outcomes.iter().any(|outcome| matches!(outcome, Err(IoError::Down))));
+    assert!(target.ios().len() < WRITES);
 }
 
 #[test]
