@@ -133,17 +133,17 @@ fn write(path: &Path) -> f64 {
 
 /// One reader, a mebibyte at a time. Each pass starts with nothing in the page cache.
 fn read(path: &Path, flags: OFlags) -> f64 {
-    let passes = rate(1, |_| {
-        let mut buffer = vec![0; MIB];
-        move || {
-            let file = open(path, flags);
-            fadvise(&file, 0, None, Advice::DontNeed).unwrap();
-            for offset in (0..FILE_BYTES as u64).step_by(MIB) {
-                file.read_exact_at(&mut buffer, offset).unwrap();
-            }
+    let (mut buffer, mut passes, mut time) = (vec![0; MIB], 0, Duration::ZERO);
+    while time < SPAN {
+        let file = open(path, flags);
+        fadvise(&file, 0, None, Advice::DontNeed).unwrap();
+        let start = Instant::now();
+        for offset in (0..FILE_BYTES as u64).step_by(MIB) {
+            file.read_exact_at(&mut buffer, offset).unwrap();
         }
-    });
-    passes * FILE_BYTES as f64 / 1e6
+        (passes, time) = (passes + 1, time + start.elapsed());
+    }
+    (passes * FILE_BYTES) as f64 / 1e6 / time.as_secs_f64()
 }
 
 fn scatter(path: &Path, threads: u64) -> f64 {

@@ -53,12 +53,12 @@ enum Command {
     Replace(members::Replace),
     /// Show the drives, and whether everything has two copies
     Status {
-        /// Where it is mounted, if it is
+        /// Where it is mounted. Without this the store is opened, which counts as a mount
         dir: Option<PathBuf>,
     },
     /// Check both copies of everything, and repair what can be
     Scrub {
-        /// Where it is mounted, if it is
+        /// Where it is mounted. Without this the store is opened, which counts as a mount
         dir: Option<PathBuf>,
     },
 }
