@@ -185,7 +185,7 @@ impl<B: Buffer> Target<B> {
         let old = core::mem::replace(&mut controller.cc, new);
         if old.is_set(CC::EN) && !new.is_set(CC::EN) {
             controller.csts.modify(CSTS::CFS::CLEAR + CSTS::SHST::Running);
-            (controller.events, controller.has_lost) = (Events::default(), false);
+            controller.events = Events::default();
             let admin = controller.admin;
             self.discard_where(admin, |stage| stage == Stage::AwaitsEvent);
             self.close_io_queues(id);
@@ -203,6 +203,8 @@ impl<B: Buffer> Target<B> {
         } else if !old.is_set(CC::EN) && new.is_set(CC::EN) {
             let supported = new.matches_all(CC::CSS.val(0) + CC::MPS.val(0) + CC::AMS.val(0));
             controller.csts.modify(CSTS::CFS.val((!supported).into()) + CSTS::SHST::Running);
+            let tenant = controller.tenant.map(|id| &self.tenants[usize::from(id.0)]);
+            controller.has_lost = tenant.is_some_and(|tenant| tenant.is_unaware);
             self.doubt_siblings(id);
         }
         Ok(Outcome::Done(0))

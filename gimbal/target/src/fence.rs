@@ -9,6 +9,7 @@
 //!   queue's host can, and no delayed frame can fake it. A dead queue is reset, or times out.
 
 use crate::controller::ControllerId;
+use crate::queue::Queue;
 use crate::request::{RequestId, Stage};
 use crate::{Buffer, QueueId, Target};
 use core::ops::ControlFlow;
@@ -51,11 +52,16 @@ impl<B: Buffer> Target<B> {
     pub(crate) fn doubt_siblings(&mut self, id: ControllerId) {
         let _ = self.each_sibling(id, |target, queue| {
             let queue = &mut target.queues[queue];
-            queue.doubt = match queue.doubt {
-                Doubt::None | Doubt::Raised => Doubt::Raised,
-                Doubt::Challenged | Doubt::Renewed => Doubt::Renewed,
+            let has_news;
+            (queue.doubt, has_news) = match queue.doubt {
+                Doubt::None => (Doubt::Raised, true),
+                Doubt::Raised => (Doubt::Raised, false),
+                Doubt::Challenged | Doubt::Renewed => {
+                    (Doubt::Renewed, core::mem::take(&mut queue.has_newly_parked))
+                }
             };
-            let mut next = queue.live.front();
+            queue.may_be_awaited |= has_news;
+            let mut next = queue.live.front().filter(|_| has_news);
             while let Some(index) = next {
                 next = queue.live.after(&mut target.requests.all, index);
                 let request = &mut target.requests[RequestId(index)];
@@ -72,8 +78,8 @@ impl<B: Buffer> Target<B> {
     /// Whether a change that was under way when this controller was enabled still is.
     pub(crate) fn awaits_siblings(&mut self, id: ControllerId) -> bool {
         let found = self.each_sibling(id, |target, queue| {
-            let live = &target.queues[queue].live;
-            let mut next = live.front();
+            let Queue { live, may_be_awaited, .. } = &mut target.queues[queue];
+            let mut next = live.front().filter(|_| *may_be_awaited);
             while let Some(index) = next {
                 let request = &target.requests[RequestId(index)];
                 if request.is_awaited && request.stage != Stage::Done {
@@ -81,6 +87,7 @@ impl<B: Buffer> Target<B> {
                 }
                 next = live.after(&mut target.requests.all, index);
             }
+            *may_be_awaited = false;
             ControlFlow::Continue(())
         });
         found.is_break()
@@ -92,6 +99,7 @@ impl<B: Buffer> Target<B> {
         (request.stage, request.since) = (Stage::Parked, self.now);
         let queue = request.queue;
         self.queues[queue].parked.push_back(&mut self.requests.all, id.0);
+        self.queues[queue].has_newly_parked = true;
         self.queues.signal(queue);
     }
 

@@ -6,7 +6,7 @@ use crate::request::{Flow, Job, RequestId, Stage};
 use crate::{Buffer, Target, io::ranges_len, tenants::Tenant};
 use gimbal_base::Instant;
 use gimbal_switch::{IoId, Kind};
-use gimbal_wire::{Command, QueueKind, Status, log::SMART_LEN};
+use gimbal_wire::{Command, QueueKind, Status, io, log::SMART_LEN};
 
 /// A command for the drive.
 #[derive(Debug)]
@@ -88,7 +88,9 @@ impl<B: Buffer> Target<B> {
         let (tally, bytes) = match request.io.kind {
             Kind::Read => (&mut counters.read, request.io.bytes),
             Kind::Write => {
-                *changed = Some(self.now);
+                if request.command.cdw12 & io::FUA == 0 {
+                    *changed = Some(self.now);
+                }
                 (&mut counters.write, request.io.bytes)
             }
             Kind::WriteZeroes | Kind::Deallocate => {

@@ -88,6 +88,10 @@ pub(crate) struct Queue<B> {
     /// Since the last sweep, a command arrived.
     pub heard: bool,
     pub doubt: Doubt,
+    /// Whether any of its requests may be awaited, and whether a parked one may not be yet. They
+    /// keep a host from having its queues searched over and over.
+    pub may_be_awaited: bool,
+    pub has_newly_parked: bool,
 
     signalled: bool,
     pub live: List<SIBLINGS>,
@@ -131,6 +135,8 @@ impl<B> Queues<B> {
             inbound: 0,
             heard: false,
             doubt: Doubt::None,
+            may_be_awaited: false,
+            has_newly_parked: false,
 
             signalled: false,
             live: List::new(),

@@ -106,8 +106,8 @@ pub struct Target<B> {
     pub(crate) revoked_in_drive: u32,
     /// The changes that ended before this time are durable.
     pub(crate) flushed: Instant,
-    /// The drive may have lost some of the target's own.
-    pub(crate) has_lost_own: bool,
+    /// When the drive last may have lost some of the target's own.
+    pub(crate) lost_own: Option<Instant>,
     pub(crate) random: Option<Random>,
     /// The handshakes that wait for arithmetic, oldest first.
     pub(crate) computing: VecDeque<RequestId>,
@@ -164,7 +164,7 @@ impl<B: Buffer> Target<B> {
             generation: 0,
             revoked_in_drive: 0,
             flushed: now,
-            has_lost_own: false,
+            lost_own: None,
             random,
             computing: VecDeque::with_capacity(queues),
             unwritten: Unwritten::new(),

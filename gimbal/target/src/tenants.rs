@@ -26,6 +26,8 @@ pub(crate) struct Tenant {
     pub orphans: u32,
     /// When the drive last ended one of its writes, or the like.
     pub changed: Option<Instant>,
+    /// The drive may have lost some of those, and no flush has failed for it yet.
+    pub is_unaware: bool,
 }
 
 impl Tenant {
@@ -36,6 +38,7 @@ impl Tenant {
             controllers: 0,
             orphans: 0,
             changed: None,
+            is_unaware: false,
         };
         alloc::vec![unused; usize::from(VISITORS.0) + 1]
     }
@@ -79,7 +82,7 @@ impl<B: Buffer> Target<B> {
         if known.is_none() {
             self.turnover += u64::from(tenant.who.is_some());
             self.departed += &core::mem::take(&mut tenant.counters);
-            tenant.who = who;
+            (tenant.who, tenant.changed, tenant.is_unaware) = (who, None, false);
             self.switch.reset_tenant(id);
             self.switch.set_policy(id, admission.policy());
         }

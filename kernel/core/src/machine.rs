@@ -29,6 +29,8 @@ const STEPS_PER_PASS: u32 = 4;
 #[derive(Default)]
 pub(crate) struct Pulse {
     pub now: Cell<Instant>,
+    /// When the task that is being polled began.
+    pub began: Cell<Instant>,
     /// A task has paused, and wants to be polled in the next pass.
     pub again: Cell<bool>,
     pub steps: Cell<u32>,
@@ -67,7 +69,8 @@ impl<P: Platform> Cores<P> {
         let writes = matches!(order, Order::Write { .. } | Order::Zero { .. });
         let deadline =
             self.now() + if matches!(order, Order::Smart) { SMART_TIMEOUT } else { ORDER_TIMEOUT };
-        let slot = self.send(drive_port(drive), |slot| Errand::Order(order, slot));
+        let began = self.pulse.began.get();
+        let slot = self.send(drive_port(drive), |slot| Errand::Order(order, began, slot));
         poll_fn(|_| match answered(&slot) {
             Poll::Pending if self.now() >= deadline => {
                 self.late.borrow_mut().extend(writes.then(|| (drive, slot.clone())));

@@ -5,6 +5,7 @@ use crate::shared::Shared;
 use crate::{Event, Platform};
 use alloc::{collections::VecDeque, sync::Arc, vec::Vec};
 use core::sync::atomic::{AtomicBool, Ordering};
+use gimbal_base::Instant;
 use gimbal_manage::Pool;
 use gimbal_roster::{DriveStats, Roster};
 use gimbal_target::Order;
@@ -21,7 +22,8 @@ pub(crate) type DataSlot = Slot<Result<Vec<u8>, Status>>;
 
 /// What management wants of a port. Each task has few of them out at once, and tasks are bounded.
 pub(crate) enum Errand {
-    Order(Order, DataSlot),
+    /// With the time at which its task began. A flush vouches for that task's changes alone.
+    Order(Order, Instant, DataSlot),
     Survey(Slot<DriveStats>),
     /// Answered once the drive has nothing left that the roster forbids.
     Obey(Arc<Roster>, Slot<()>),

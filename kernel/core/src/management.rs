@@ -31,6 +31,8 @@ enum Client {
 
 struct Task {
     client: Client,
+    /// When it was first polled.
+    began: Option<Instant>,
     work: Pin<Box<dyn Future<Output = Vec<u8>>>>,
 }
 
@@ -66,7 +68,12 @@ impl<P: Platform + Clone + 'static> Management<P> {
             say(starting.catch_up().await);
             Vec::new()
         });
-        Self { manager, pulse, started, tasks: alloc::vec![Task { client: Client::Boot, work }] }
+        Self {
+            manager,
+            pulse,
+            started,
+            tasks: alloc::vec![Task { client: Client::Boot, began: None, work }],
+        }
     }
 
     /// Whether a task wants the next pass.
@@ -93,7 +100,7 @@ impl<P: Platform + Clone + 'static> Management<P> {
         while let Some((exchange, head)) = http.next_request() {
             let manager = self.manager.clone();
             let work = Box::pin(async move { manager.http(&head).await });
-            self.tasks.push(Task { client: Client::Scraper(exchange), work });
+            self.tasks.push(Task { client: Client::Scraper(exchange), began: None, work });
         }
         while self.manager.has_room(self.tasks.len())
             && let Some((ticket, request)) = target.next_request()
@@ -102,11 +109,13 @@ impl<P: Platform + Clone + 'static> Management<P> {
             let client = Client::Admin(ticket, progress.clone());
             self.tasks.push(Task {
                 client,
+                began: None,
                 work: Box::pin(async move { manager.handle(&request, &progress).await }),
             });
         }
         let before = self.tasks.len();
-        self.tasks.retain_mut(|Task { client, work }| {
+        self.tasks.retain_mut(|Task { client, began, work }| {
+            self.pulse.began.set(*began.get_or_insert(now));
             let outcome = work.as_mut().poll(&mut Context::from_waker(Waker::noop()));
             let pending = outcome.is_pending();
             match (client, outcome) {

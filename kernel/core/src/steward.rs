@@ -3,17 +3,19 @@
 use crate::Platform;
 use crate::mail::{DataSlot, Errand, Office, Slot};
 use alloc::{collections::VecDeque, vec::Vec};
+use gimbal_base::Instant;
 use gimbal_drivers::dma::DmaBuf;
 use gimbal_roster::DriveStats;
 use gimbal_target::{MAX_ORDERS, Order, Survey, Target};
+use gimbal_wire::Status;
 
 #[derive(Default)]
 pub(crate) struct Steward {
     /// How many errands have no answer yet.
     open: usize,
-    waiting: VecDeque<(Order, DataSlot)>,
-    /// By tag.
-    running: [Option<DataSlot>; MAX_ORDERS],
+    waiting: VecDeque<(Order, Instant, DataSlot)>,
+    /// By tag. A flush has the time from which it is to cover changes.
+    running: [Option<(DataSlot, Option<Instant>)>; MAX_ORDERS],
     surveys: VecDeque<(Survey, Slot<DriveStats>)>,
     settling: Vec<Slot<()>>,
 }
@@ -22,7 +24,7 @@ impl Steward {
     pub fn take(&mut self, target: &mut Target<DmaBuf>, errand: Errand) {
         self.open += 1;
         match errand {
-            Errand::Order(order, slot) => self.waiting.push_back((order, slot)),
+            Errand::Order(order, began, slot) => self.waiting.push_back((order, began, slot)),
             Errand::Survey(slot) => self.surveys.push_back((Survey::default(), slot)),
             Errand::Obey(roster, slot) => {
                 target.set_roster(roster);
@@ -50,14 +52,19 @@ impl Steward {
         connections: usize,
     ) {
         while let Some((tag, outcome)) = target.next_outcome() {
-            if let Some(slot) = self.running[usize::from(tag)].take() {
-                self.close(office, &slot, outcome);
+            if let Some((slot, covers)) = self.running[usize::from(tag)].take() {
+                let has_lost = covers.is_some_and(|since| target.has_lost_own(since));
+                self.close(
+                    office,
+                    &slot,
+                    if has_lost { Err(Status::WRITE_FAULT) } else { outcome },
+                );
             }
         }
         while let Some(tag) = self.running.iter().position(Option::is_none)
-            && let Some((order, slot)) = self.waiting.pop_front()
+            && let Some((order, began, slot)) = self.waiting.pop_front()
         {
-            self.running[tag] = Some(slot);
+            self.running[tag] = Some((slot, matches!(order, Order::Flush).then_some(began)));
             target.order(tag as u16, order);
         }
         if let Some((survey, slot)) = self.surveys.pop_front_if(|(survey, _)| target.survey(survey))

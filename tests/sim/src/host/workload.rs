@@ -195,6 +195,9 @@ impl Workload {
         self.check_wait(&sent, since);
         let (record, model) = (&stage.records[self.drive], &mut *stage.model.borrow_mut());
         let standing = model.area(sent.area).standing;
+        if let (Effect::Flush(changes), false) = (&sent.effect, status.is_ok()) {
+            self.unflushed.extend_from_slice(changes);
+        }
         match sent.effect {
             Effect::Refusal(expected) if status == expected => {
                 stage.count(if status == Status::TRANSIENT_TRANSPORT {
