@@ -18,7 +18,8 @@ pub trait Drive: Send + Sync {
     /// time. `done` is quick and never calls the drive.
     ///
     /// While the drive is down an IO fails at once. When a connection is lost, all that was
-    /// submitted and not answered fails: nothing is sent again on a later connection.
+    /// submitted and not answered fails: nothing is sent again on a later connection, and no
+    /// write lands after one that was sent on a later connection.
     fn submit(&self, io: Io, done: Done);
 }
 

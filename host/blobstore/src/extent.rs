@@ -15,7 +15,7 @@ use crate::layout::{BLOCK, BLOCK_BYTES, DriveSet, MAX_DRIVE_BLOCKS, MAX_DRIVES, 
 /// The most data in a blob.
 pub const BLOB_BLOCKS: u64 = MIB;
 /// A blob with more data than this starts with a block of checksums.
-pub const INLINE_BLOCKS: u64 = 4;
+pub const INLINE_BLOCKS: u64 = 2;
 
 /// A block of a drive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -49,9 +49,9 @@ pub struct Run {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Sums {
     /// The checksum of each block.
-    Inline([u32; INLINE_BLOCKS as usize]),
+    Inline([u64; INLINE_BLOCKS as usize]),
     /// The checksum of the blob's first block, which holds those of the others.
-    Table(u32),
+    Table(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -6,15 +6,16 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::engine::Engine;
 use crate::extent::{BLOB_BLOCKS, Blob, Extent, Piece, Sums};
+use crate::frame::checksum;
 use crate::layout::{BLOCK, DriveSet};
 use crate::link::Pending;
 use crate::{DriveError, Inode, Priority};
 
-/// Two generations of this many tables take 16 MiB, and cover up to 16 GiB.
-const GENERATION: usize = 8192;
+/// Two generations of this many tables take 16 MiB, and cover up to 8 GiB.
+const GENERATION: usize = 4096;
 
 /// The checksums of a blob's data blocks.
-pub type Table = Arc<[u32]>;
+pub type Table = Arc<[u64]>;
 
 /// The tables that were used lately.
 #[derive(Default)]
@@ -36,8 +37,8 @@ impl Tables {
 
     /// Takes a blob's first block, and gives its table if it is one and is intact.
     pub fn learn(&mut self, blob: Blob, block: &[u8]) -> Option<Table> {
-        (blob.has_table() && blob.sums == Sums::Table(crc32c::crc32c(block))).then(|| {
-            let sums = block.as_chunks().0.iter().map(|&sum| u32::from_le_bytes(sum));
+        (blob.has_table() && blob.sums == Sums::Table(checksum(block))).then(|| {
+            let sums = block.as_chunks().0.iter().map(|&sum| u64::from_le_bytes(sum));
             self.keep(blob, sums.take(BLOB_BLOCKS as usize).collect())
         })
     }
@@ -52,9 +53,9 @@ impl Tables {
 }
 
 /// Whether each block of an extent's `data` is as it was written.
-pub fn verify(extent: &Extent, table: &[u32], data: &[u8]) -> Vec<bool> {
+pub fn verify(extent: &Extent, table: &[u64], data: &[u8]) -> Vec<bool> {
     let sums = &table[extent.skip.into()..];
-    data.chunks(BLOCK).zip(sums).map(|(block, &sum)| crc32c::crc32c(block) == sum).collect()
+    data.chunks(BLOCK).zip(sums).map(|(block, &sum)| checksum(block) == sum).collect()
 }
 
 /// A read from one copy that is under way.

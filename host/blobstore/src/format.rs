@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Instant;
 
-use crate::frame::Framed;
+use crate::extent::Piece;
+use crate::frame::{Framed, checksum};
 use crate::front::Front;
 use crate::layout::{
     BEAT, BLOCK, Beat, CLAIM, Claim, DriveSet, Epoch, FRONT_BLOCKS, Geometry, HEADERS, Header, Id,
@@ -126,7 +127,8 @@ impl Store {
         let seats = links.iter().zip(domains(&links, options.force)?).map(seat).collect();
         check_free(&links, options.force, &options.timing)?;
 
-        let (geometry, store, holder) = (Geometry::new(seats), new_id()?, new_id()?);
+        let by_target = links.iter().any(|link| link.info.target != links[0].info.target);
+        let (geometry, store, holder) = (Geometry::new(seats, by_target), new_id()?, new_id()?);
         let epoch = Epoch { term: 0, number: 1 };
         // Without a witness the store is as good, but needs most of its drives at the first mount.
         let witness = options.witness_dir.as_ref().and_then(|dir| {
@@ -150,7 +152,7 @@ impl Store {
             epoch,
             second_slot: false,
             bytes: checkpoint.len() as u32,
-            crc: crc32c::crc32c(&checkpoint),
+            sum: checksum(&checkpoint),
             closed: true,
             witness,
             reached: vec![epoch; links.len()],
@@ -189,29 +191,7 @@ impl Store {
         if Front::read(&link)?.is_some_and(|front| front.store == members.store) {
             return Err(unsuitable("is a member already"));
         }
-        let seats = &members.geometry.seats;
-        // How many members of other domains would share its SSD, and its target.
-        let neighbours = |seat: usize| {
-            let others = members.those(|other| seats[other].domain != seats[seat].domain);
-            let others = || others.iter().filter_map(|other| members.link(other));
-            let same_device = others().filter(|other| other.info.device == link.info.device);
-            (
-                same_device.count(),
-                others().filter(|other| other.info.target == link.info.target).count(),
-            )
-        };
-        let vacant = members.those(|seat| members.link(seat).is_none());
-        let fitting = vacant.iter().filter(|&seat| seats[seat].blocks <= link.blocks());
-        let seat = match fitting.min_by_key(|&seat| neighbours(seat)) {
-            None if vacant.is_empty() => {
-                return Err(unsuitable("is not needed: no member is absent"));
-            }
-            None => return Err(unsuitable("is smaller than the member that it would replace")),
-            Some(seat) if neighbours(seat).0 > 0 && !force => {
-                return Err(unsuitable("is on the same drive as the other copies; use --force"));
-            }
-            Some(seat) => seat,
-        };
+        let seat = self.vacancy(&link, force).map_err(unsuitable)?;
         check_free(std::slice::from_ref(&link), force, &members.timing)?;
         let header = Header { index: seat as u8, geometry: members.geometry.clone() };
         enrol(&link, members.store, &header, &[])?;
@@ -222,5 +202,50 @@ impl Store {
             members.wait_for(DriveSet::only(seat), since, Error::Unwritable)?;
         }
         self.engine.checkpoint()
+    }
+
+    /// The absent member that `link` is to replace, or why there is none.
+    fn vacancy(&self, link: &Link, force: bool) -> Result<usize, &'static str> {
+        let members = &self.engine.members;
+        let Geometry { seats, by_target, .. } = &members.geometry;
+        let crowded = |seat: usize| {
+            let others = members.those(|other| seats[other].domain != seats[seat].domain);
+            others.iter().filter_map(|other| members.link(other)).any(|Link { info, .. }| {
+                info.device == link.info.device || *by_target && info.target == link.info.target
+            })
+        };
+        // An absent member may only be unreachable, and must keep its place if data depends on it.
+        let (mut needed, mut doubted) = (DriveSet::default(), DriveSet::default());
+        let up = members.those(|drive| members.is_up(drive));
+        for (_, Piece { extent, .. }) in self.engine.state.lock().tree.extents.iter() {
+            for (copy, other) in [(0, 1), (1, 0)] {
+                let drive = DriveSet::only(extent.blob.at[copy].drive());
+                if !up.has(extent.blob.at[other].drive()) {
+                    needed = needed.with(drive);
+                } else if extent.suspect[other] && !extent.suspect[copy] {
+                    doubted = doubted.with(drive);
+                }
+            }
+        }
+        let mut left = members.those(|seat| members.link(seat).is_none());
+        let mut keep = |test: &dyn Fn(usize) -> bool, why| {
+            left = left.iter().filter(|&seat| test(seat)).collect();
+            left.iter().min_by_key(|&seat| (doubted.has(seat), crowded(seat))).ok_or(why)
+        };
+        keep(&|_| true, "is not needed: no member is absent")?;
+        keep(
+            &|seat| !needed.has(seat),
+            "cannot be filled: some files have both copies on absent drives. Bring one of those \
+             back, or delete the files that cannot be read",
+        )?;
+        keep(&|seat| seats[seat].blocks <= link.blocks(), "is smaller than the absent member")?;
+        keep(
+            &|seat| force || !doubted.has(seat),
+            "would replace a member that may have the only good copy of some data; use --force",
+        )?;
+        keep(
+            &|seat| force || !crowded(seat),
+            "is on the same drive or target as the other copies; use --force",
+        )
     }
 }

@@ -15,8 +15,8 @@ pub const FORMAT: u32 = 1;
 #[repr(C)]
 struct Head {
     magic: [u8; 8],
-    /// Of everything after it, to the end of the payload.
-    crc: U32,
+    /// The low half of the checksum of everything after it, to the end of the payload.
+    sum: U32,
     format: U32,
     store: U128,
     bytes: U32,
@@ -38,16 +38,16 @@ pub trait Framed: Serialize + DeserializeOwned {
         let mut frame = vec![0; size_of::<Head>()];
         encode(self, &mut frame);
         frame.extend_from_slice(tail);
-        let mut head = Head {
+        let head = Head {
             magic: Self::MAGIC,
-            crc: 0.into(),
+            sum: 0.into(),
             format: FORMAT.into(),
             store: store.into(),
             bytes: ((frame.len() - size_of::<Head>()) as u32).into(),
         };
-        let crc = crc32c::crc32c(&head.as_bytes()[SUMMED_FROM..]);
-        head.crc = crc32c::crc32c_append(crc, &frame[size_of::<Head>()..]).into();
         frame[..size_of::<Head>()].copy_from_slice(head.as_bytes());
+        let sum = checksum(&frame[SUMMED_FROM..]) as u32;
+        frame[Self::MAGIC.len()..SUMMED_FROM].copy_from_slice(&sum.to_le_bytes());
         frame.resize(frame.len().next_multiple_of(BLOCK), 0);
         frame
     }
@@ -76,10 +76,16 @@ impl<'a> Frame<'a> {
     pub fn parse(magic: [u8; 8], bytes: &'a [u8]) -> Option<Self> {
         let (head, rest) = Head::ref_from_prefix(bytes).ok().filter(|(h, _)| h.magic == magic)?;
         let payload = rest.get(..head.bytes.get() as usize)?;
-        let crc = crc32c::crc32c(&bytes[SUMMED_FROM..size_of::<Head>() + payload.len()]);
+        let sum = checksum(&bytes[SUMMED_FROM..size_of::<Head>() + payload.len()]) as u32;
         let frame = Self { format: head.format.get(), store: head.store.get(), payload };
-        (crc == head.crc.get()).then_some(frame)
+        (sum == head.sum.get()).then_some(frame)
     }
+}
+
+/// The checksum of all data and metadata. It must tell old content from new, which a CRC cannot:
+/// all blocks that end in their own CRC have the same one.
+pub fn checksum(bytes: &[u8]) -> u64 {
+    twox_hash::XxHash3_64::oneshot(bytes)
 }
 
 /// Appends a value in the postcard encoding.

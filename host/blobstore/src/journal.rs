@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::extent::Place;
-use crate::frame::Framed;
+use crate::frame::{Framed, checksum};
 use crate::front::Front;
 use crate::layout::{BLOCK, Batch, DriveSet, Epoch, Id, JOURNAL, MIB, ROOTS, Root};
 use crate::members::Members;
@@ -129,7 +129,7 @@ impl Journal {
             epoch: self.epoch,
             second_slot: false,
             bytes: checkpoint.len() as u32,
-            crc: crc32c::crc32c(checkpoint),
+            sum: checksum(checkpoint),
             closed,
             witness: self.witness.as_ref().map(|&(_, id)| id),
             reached,

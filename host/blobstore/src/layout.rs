@@ -90,16 +90,23 @@ pub struct Geometry {
     /// The room for each of the two checkpoints.
     pub slot_blocks: u64,
     pub seats: Vec<Seat>,
+    /// Whether the domains are targets, rather than SSDs.
+    pub by_target: bool,
 }
 
 impl Geometry {
-    pub fn new(seats: Vec<Seat>) -> Self {
+    pub fn new(seats: Vec<Seat>, by_target: bool) -> Self {
         let blocks = || seats.iter().map(|seat| seat.blocks);
         let (capacity, smallest) = (blocks().sum::<u64>() / 2, blocks().min().unwrap_or(0));
         // Room for many small files, and beyond that for the extents of large ones.
         let wanted = (capacity / 16).min(48 * MIB + capacity / 2048);
         let slot_blocks = wanted.min(smallest / 4).min(MAX_SLOT_BLOCKS) / MIB * MIB;
-        Self { journal_blocks: (slot_blocks / 2).min(MAX_JOURNAL_BLOCKS), slot_blocks, seats }
+        Self {
+            journal_blocks: (slot_blocks / 2).min(MAX_JOURNAL_BLOCKS),
+            slot_blocks,
+            seats,
+            by_target,
+        }
     }
 
     /// Whether this is a shape that formatting could have made.
@@ -161,7 +168,7 @@ pub struct Root {
     pub epoch: Epoch,
     pub second_slot: bool,
     pub bytes: u32,
-    pub crc: u32,
+    pub sum: u64,
     /// The store was closed, so no journal follows.
     pub closed: bool,
     /// The witness that may break a tie.

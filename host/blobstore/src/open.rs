@@ -97,7 +97,10 @@ fn summon(options: &Options, store: Id, say: &dyn Fn(&str)) -> Result<Option<Wit
         .as_ref()
         .map(|dir| (dir, Witness::open(dir, store, options.timing.beat)))
     {
-        None => Ok(None),
+        None => {
+            say("there is no place for a witness: the store needs most of its drives");
+            Ok(None)
+        }
         Some((_, Ok(witness))) => Ok(Some(witness)),
         Some((_, Err(error))) if error.kind() == ErrorKind::WouldBlock => Err(Error::InUse),
         Some((dir, Err(error))) => {
@@ -108,7 +111,7 @@ fn summon(options: &Options, store: Id, say: &dyn Fn(&str)) -> Result<Option<Wit
 }
 
 impl Store {
-    /// Opens the store that is on these drives. If its last mount did not close it, this takes
+    /// Opens the store that is on these drives. If its last mount did not close it, this takes up to
     /// [`Timing::takeover`](crate::Timing::takeover) longer.
     pub fn open(drives: Drives, options: Options) -> Result<Self> {
         let say = |line: &str| options.log.iter().for_each(|log| log(line));
@@ -116,7 +119,14 @@ impl Store {
         let (store, geometry) = (found[0].1.store, found[0].1.header.geometry.clone());
         let mut witness = summon(&options, store, &say)?;
         let testimony = witness.as_ref().map(|witness| witness.testimony).unwrap_or_default();
-        await_silence(&mut found, &options.timing, say)?;
+        let mut timing = options.timing;
+        // A mount from here that has let go of the witness is dead, not paused or cut off.
+        if testimony.id.is_some()
+            && found.iter().map(|(_, f)| f.term()).max() == Some(testimony.term)
+        {
+            timing.takeover = timing.takeover.min(timing.lease + 2 * timing.beat);
+        }
+        await_silence(&mut found, &timing, say)?;
         let fronts: Vec<_> = found.iter().map(|(_, front)| front.clone()).collect();
         let Verdict { root, witnessed, accepted } =
             judge(&fronts, testimony, options.accept_stale)?;

@@ -61,7 +61,8 @@ pub struct Timing {
     pub beat: Duration,
     /// How long a renewal allows writing. Default 5 s.
     pub lease: Duration,
-    /// How long a lease must go unrenewed before another mount takes it. Default 7 s.
+    /// How long a lease must go unrenewed before another mount takes it. Default 12 s, by when
+    /// a target has dropped the silent host, and with it any writes that were held up on the way.
     pub takeover: Duration,
     /// Between commits of what nobody has synced. Default 5 s.
     pub commit: Duration,
@@ -71,13 +72,15 @@ pub struct Timing {
 
 impl Default for Timing {
     fn default() -> Self {
-        let [beat, lease, takeover, commit, patience] = [1, 5, 7, 5, 60].map(Duration::from_secs);
+        let [beat, lease, takeover, commit, patience] = [1, 5, 12, 5, 60].map(Duration::from_secs);
         Self { beat, lease, takeover, commit, patience }
     }
 }
 
 fn state_dir() -> Option<PathBuf> {
     let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let base = absolute("XDG_STATE_HOME").or_else(|| Some(absolute("HOME")?.join(".local/state")));
+    // A service may have no HOME, and this then asks the user database.
+    let home = env::home_dir().filter(|path| path.is_absolute());
+    let base = absolute("XDG_STATE_HOME").or_else(|| Some(home?.join(".local/state")));
     Some(base?.join("gimbal"))
 }

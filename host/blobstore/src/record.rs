@@ -123,7 +123,7 @@ mod tests {
     use crate::layout::MAX_DRIVE_BLOCKS;
 
     #[test]
-    fn the_longest_records_are_as_long_as_reckoned() {
+    fn the_longest_records_are_no_longer_than_reckoned() {
         let bytes = |record| postcard::to_allocvec::<Record>(&record).unwrap().len() as u64;
         let (inode, block) = (MAX_INODE, MAX_FILE_BLOCKS - 1);
         let meta = Meta::new(Owner { mode: !0, uid: !0, gid: !0 }, Time(i64::MIN));
@@ -132,9 +132,12 @@ mod tests {
         assert!(bytes(create(Kind::Symlink, 4095, &[0; 4095])) <= CREATE_BYTES + 4095);
         assert_eq!(bytes(Record::Link { dir: inode, inode, name: &[0; 255] }), LINK_BYTES + 255);
         let at = [Place::new(31, MAX_DRIVE_BLOCKS - 1); 2];
-        let blob = Blob { at, sums: Sums::Inline([!0; 4]) };
-        let extent = Extent { blob, skip: 0, bytes: 4 << 12, suspect: [true; 2] };
-        assert_eq!(bytes(Record::Map { inode, block, extent }), MAP_BYTES);
+        let blob = Blob { at, sums: Sums::Inline([!0; 2]) };
+        let extent = Extent { blob, skip: 0, bytes: 2 << 12, suspect: [true; 2] };
+        let table = Blob { at, sums: Sums::Table(!0) };
+        for extent in [extent, Extent { blob: table, skip: 255, bytes: 1 << 20, ..extent }] {
+            assert!(bytes(Record::Map { inode, block, extent }) <= MAP_BYTES);
+        }
         assert!(bytes(Record::Page { inode, block, offset: 0, data: &[0; BLOCK] }) <= PAGE_BYTES);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::extent::{Place, Run};
-use crate::frame::{Frame, Framed};
+use crate::frame::{Frame, Framed, checksum};
 use crate::front::Front;
 use crate::layout::{BLOCK, Batch, Geometry, JOURNAL, MIB, Root};
 use crate::members::Members;
@@ -85,7 +85,7 @@ fn checkpoint(members: &Members, holders: &[(usize, &Root)]) -> Result<Vec<u8>> 
         let blocks = u64::from(root.bytes.div_ceil(BLOCK as u32)).min(members.geometry.slot_blocks);
         let (mut bytes, _) = read(members, at, blocks)?;
         bytes.truncate(root.bytes as usize);
-        if crc32c::crc32c(&bytes) == root.crc {
+        if checksum(&bytes) == root.sum {
             return Ok(bytes);
         }
         members.say(format!("the checkpoint on {} is damaged", members.name(drive)));
@@ -129,7 +129,8 @@ mod tests {
     /// Checksums keep accidents out, but not a drive that somebody has written on purpose.
     #[test]
     fn nonsense_with_a_good_checksum_is_an_error_and_no_panic() {
-        let geometry = Geometry::new([0, 1].map(|domain| Seat { blocks: 4096, domain }).into());
+        let geometry =
+            Geometry::new([0, 1].map(|domain| Seat { blocks: 4096, domain }).into(), false);
         let meta = Meta::new(Owner { mode: 0, uid: 0, gid: 0 }, Time::from(std::time::UNIX_EPOCH));
         let create = |inode, kind| Record::Create { inode, kind, meta, size: 0, target: b"" };
         let map = |block, at, bytes| {

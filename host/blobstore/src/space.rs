@@ -199,7 +199,7 @@ mod tests {
             let domains = rng.random_range(2..=drives);
             let seat =
                 |n| Seat { blocks: rng.random_range(16 * MIB..99 * MIB), domain: n % domains };
-            let geometry = Geometry::new((0..drives).map(seat).collect());
+            let geometry = Geometry::new((0..drives).map(seat).collect(), false);
             let mut space = Space::new(&geometry);
             let mut runs = Vec::new();
             while let free @ 1.. = space.free() {

@@ -10,6 +10,7 @@ use parking_lot::MutexGuard;
 
 use crate::engine::{Engine, State};
 use crate::extent::{BLOB_BLOCKS, Blob, Extent, INLINE_BLOCKS, Run, Sums};
+use crate::frame::checksum;
 use crate::layout::{BLOCK, BLOCK_BYTES, MIB};
 use crate::link::Pending;
 use crate::record::Record;
@@ -21,6 +22,13 @@ const ROUND_BLOBS: usize = 128;
 
 /// The blocks of files that are to be stored.
 pub type Jobs = VecDeque<(Inode, Range<u64>)>;
+
+/// Why a round was not stored.
+enum Setback {
+    /// A blob reached neither of its drives.
+    Away,
+    Failed(Error),
+}
 
 /// Pages on their way to the place that was found for them.
 struct Draft {
@@ -101,17 +109,17 @@ impl Draft {
         let (head, data) = bytes.split_at_mut(table);
         let sums = data.chunks_mut(BLOCK).zip(&self.pages).map(|(block, page)| {
             block[..page.len()].copy_from_slice(page);
-            crc32c::crc32c(block)
+            checksum(block)
         });
         let sums = if head.is_empty() {
             let mut inline = [0; INLINE_BLOCKS as usize];
             inline.iter_mut().zip(sums).for_each(|(into, sum)| *into = sum);
             Sums::Inline(inline)
         } else {
-            head.chunks_mut(4)
+            head.chunks_mut(size_of::<u64>())
                 .zip(sums)
                 .for_each(|(to, sum)| to.copy_from_slice(&sum.to_le_bytes()));
-            Sums::Table(crc32c::crc32c(head))
+            Sums::Table(checksum(head))
         };
         let padding = BLOCK - self.pages.last().map_or(BLOCK, |page| page.len());
         let used = (self.pages.len() * BLOCK - padding) as u32;
@@ -150,15 +158,39 @@ impl Engine {
         jobs: &mut Jobs,
         priority: Priority,
     ) -> Result<()> {
+        let since = Instant::now();
+        loop {
+            let mut left = jobs.clone();
+            match self.attempt(state, &mut left, priority) {
+                // The next try may find other drives for the same pages.
+                Err(Setback::Away) => MutexGuard::unlocked(state, || {
+                    self.members.wait_for(self.members.geometry.all(), since, Error::Unwritable)
+                })?,
+                Err(Setback::Failed(error)) => return Err(error),
+                Ok(()) => {
+                    *jobs = left;
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    fn attempt(
+        &self,
+        state: &mut MutexGuard<State>,
+        jobs: &mut Jobs,
+        priority: Priority,
+    ) -> Result<(), Setback> {
         let mut drafts = Vec::new();
-        let stored = self.gather(state, jobs, &mut drafts).and_then(|()| {
-            state.storing.extend(drafts.iter().map(|draft| draft.inode));
-            let pages: u64 = drafts.iter().map(|draft| draft.pages.len() as u64).sum();
-            state.storing_pages += pages;
-            let stored = MutexGuard::unlocked(state, || self.store(&drafts, priority));
-            state.storing_pages -= pages;
-            stored
-        });
+        let stored =
+            self.gather(state, jobs, &mut drafts).map_err(Setback::Failed).and_then(|()| {
+                state.storing.extend(drafts.iter().map(|draft| draft.inode));
+                let pages: u64 = drafts.iter().map(|draft| draft.pages.len() as u64).sum();
+                state.storing_pages += pages;
+                let stored = MutexGuard::unlocked(state, || self.store(&drafts, priority));
+                state.storing_pages -= pages;
+                stored
+            });
         if drafts.is_empty() {
             let blocked = |state: &mut State| jobs.iter().all(|job| state.storing.contains(&job.0));
             if stored.is_ok() && !jobs.is_empty() {
@@ -179,7 +211,7 @@ impl Engine {
                 state.mend_due = true;
                 self.work.notify_all();
             }
-            state.adopt(draft, extent)?;
+            state.adopt(draft, extent).map_err(Setback::Failed)?;
         }
         Ok(())
     }
@@ -211,38 +243,29 @@ impl Engine {
         Ok(())
     }
 
-    /// Writes blobs until each has a copy. The second is left to repair if it cannot be had now.
-    fn store(&self, drafts: &[Draft], priority: Priority) -> Result<Vec<Extent>> {
-        let mut blobs: Vec<_> = drafts.iter().map(Draft::build).collect();
-        let since = Instant::now();
-        loop {
-            let before = self.members.connections();
-            let unstored = blobs.iter_mut().filter(|(_, extent)| extent.suspect == [true; 2]);
-            let started = unstored.map(|(bytes, extent)| {
-                (extent.blob.at.map(|at| self.members.write(at, bytes, priority)), extent)
-            });
-            let finish = |(writes, extent): ([Pending; 2], _)| (writes.map(Pending::wait), extent);
-            let written: Vec<(_, &mut Extent)> =
-                Vec::from_iter(started).into_iter().map(finish).collect();
-            let used = written.iter().flat_map(|(_, extent)| extent.blob.drives().iter()).collect();
-            let flushed = self.members.flush(used, &before, priority);
-            let mut awaited = None;
-            for (outcomes, extent) in written {
-                let durable =
-                    |c: usize| outcomes[c].is_ok() && flushed.has(extent.blob.at[c].drive());
-                extent.suspect = [!durable(0), !durable(1)];
-                if outcomes.iter().all(|outcome| matches!(outcome, Err(DriveError::Failed(_)))) {
-                    return Err(Error::Unwritable);
-                } else if extent.suspect == [true; 2] {
-                    awaited = Some(extent.blob.drives());
-                }
-            }
-            let Some(drives) = awaited else { break };
-            self.members.wait_for(drives, since, Error::Unwritable)?;
-        }
-        for (bytes, extent) in &blobs {
+    /// Writes blobs. Each needs one copy, and the other is left to repair if it cannot be had now.
+    fn store(&self, drafts: &[Draft], priority: Priority) -> Result<Vec<Extent>, Setback> {
+        let before = self.members.connections();
+        let start = |draft: &Draft| {
+            let (bytes, extent) = draft.build();
             self.tables.lock().learn(extent.blob, &bytes[..BLOCK]);
-        }
-        Ok(blobs.into_iter().map(|(_, extent)| extent).collect())
+            (extent, draft.run.at.map(|at| self.members.write(at, &bytes, priority)))
+        };
+        let started: Vec<_> = drafts.iter().map(start).collect();
+        let finish = |(extent, writes): (Extent, [Pending; 2])| (extent, writes.map(Pending::wait));
+        let written: Vec<_> = started.into_iter().map(finish).collect();
+        let used = written.iter().flat_map(|(extent, _)| extent.blob.drives().iter()).collect();
+        let flushed = self.members.flush(used, &before, priority);
+        let judged = written.into_iter().map(|(extent, outcomes)| {
+            let lost = |c: usize| outcomes[c].is_err() || !flushed.has(extent.blob.at[c].drive());
+            match (&outcomes, [0, 1].map(lost)) {
+                ([Err(DriveError::Failed(_)), Err(DriveError::Failed(_))], _) => {
+                    Err(Setback::Failed(Error::Unwritable))
+                }
+                (_, [true, true]) => Err(Setback::Away),
+                (_, suspect) => Ok(Extent { suspect, ..extent }),
+            }
+        });
+        judged.collect()
     }
 }

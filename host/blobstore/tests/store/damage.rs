@@ -158,3 +158,18 @@ fn a_lost_drive_is_replaced() {
     store.close().unwrap();
     assert_holds(&rack.open_with([0]).unwrap(), "file", &data);
 }
+
+#[test]
+fn a_replacement_takes_no_place_that_data_depends_on_and_keeps_targets_apart() {
+    let rack = Rack::blank(&[("left", 16), ("left", 16), ("right", 16), ("right", 16)]);
+    rack.format(true).unwrap();
+    [0, 2].into_iter().for_each(|drive| rack.drives[drive].set_credit(99));
+    put(&rack.open(), "file", b"data");
+    let replace = |present: [usize; 2], target, force| {
+        let store = rack.copy().open_with(present).unwrap();
+        store.replace(MemoryDrive::new("new", target, 16 << 20), force).map_err(|e| e.to_string())
+    };
+    assert!(replace([1, 3], "left", true).unwrap_err().contains("both copies on absent drives"));
+    assert!(replace([2, 3], "right", false).unwrap_err().contains("same drive or target"));
+    assert_eq!(replace([2, 3], "third", false), Ok(()));
+}

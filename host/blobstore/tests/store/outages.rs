@@ -33,6 +33,37 @@ fn a_drive_that_returns_serves_nothing_stale_and_catches_up() {
 }
 
 #[test]
+fn blocks_that_carry_their_own_crc_are_told_from_stale_ones() {
+    let pages = |seed| {
+        let seal = |body: &[u8]| [body, &crc32c::crc32c(body).to_le_bytes()].concat();
+        noise(seed, 16 * 4092).chunks(4092).flat_map(seal).collect::<Vec<_>>()
+    };
+    let rack = Rack::new(&[16, 16]);
+    let store = rack.open();
+    put(&store, "old", &pages(1));
+    store.unlink(ROOT, b"old").and_then(|()| store.sync()).unwrap();
+    rack.drives[1].set_up(false);
+    put(&store, "new", &pages(2));
+    rack.drives[1].set_up(true);
+    await_health(&store);
+    rack.drives[0].set_up(false);
+    assert_holds(&store, "new", &pages(2));
+}
+
+#[test]
+fn data_does_not_wait_for_drives_that_are_gone_when_others_return() {
+    let rack = Rack::new(&[16, 16, 16, 32, 32]);
+    let store = rack.open_with(0..3).unwrap();
+    rack.drives.iter().for_each(|drive| drive.set_up(false));
+    thread::scope(|scope| {
+        scope.spawn(|| put(&store, "file", &noise(1, MIB)));
+        thread::sleep(Duration::from_millis(100));
+        rack.drives.iter().for_each(|drive| drive.set_up(true));
+    });
+    assert_holds(&rack.crash().open(), "file", &noise(1, MIB));
+}
+
+#[test]
 fn the_drive_that_was_left_behind_is_not_believed_alone() {
     let rack = Rack::new(&[16, 16]);
     put(&rack.open(), "file", b"old");

@@ -88,8 +88,8 @@ fn a_newer_format_is_refused() {
     let mut header = rack.drives[1].contents()[0].1.to_vec();
     header[12] = 2;
     let end = 36 + usize::from(header[32]);
-    let crc = crc32c::crc32c(&header[12..end]);
-    header[8..12].copy_from_slice(&crc.to_le_bytes());
+    let sum = twox_hash::XxHash3_64::oneshot(&header[12..end]) as u32;
+    header[8..12].copy_from_slice(&sum.to_le_bytes());
     rack.drives[1].overwrite(0, &header);
     let newer = Error::NewerFormat { name: "drive1".into(), format: 2 };
     assert_eq!(rack.open_with(0..2).err(), Some(newer));

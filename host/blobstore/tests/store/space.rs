@@ -59,7 +59,7 @@ fn sizes_are_as_the_manual_gives_them() {
 fn scattered_space_can_all_be_used() {
     let store = Rack::new(&[16, 16]).open();
     let mut count = 0;
-    while create(&store, &count.to_string()).write(0, &[1; 3 * 4096]).is_ok() {
+    while create(&store, &count.to_string()).write(0, &[1; 2 * 4096]).is_ok() {
         count += 1;
     }
     (0..count).step_by(2).for_each(|n| store.unlink(ROOT, n.to_string().as_bytes()).unwrap());
