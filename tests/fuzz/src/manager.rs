@@ -40,7 +40,8 @@ pub fn start(images: &[Image]) -> Rig {
 
 /// Text for people holds no secret, and nothing that a terminal would obey.
 pub fn check_printable(text: &str) {
-    assert!(!text.contains(char::is_control) && !text.contains("DHHC-1:0"), "{text:?}");
+    let shows_secret = text.replace("DHHC-1:00:<base64>", "").contains("DHHC-1:0");
+    assert!(!text.contains(char::is_control) && !shows_secret, "{text:?}");
 }
 
 /// The log is printable, and a restart would bring back the roster that is in force.
