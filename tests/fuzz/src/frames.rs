@@ -30,6 +30,9 @@ const LONGEST_FRAME: usize = 1514;
 /// The bytes of a data PDU's header, and of a response.
 const PDU: usize = 24;
 
+/// An idle connection is looked at in only some sweeps, and this many are enough for several looks.
+const SWEEPS: usize = 64;
+
 #[derive(Default)]
 struct Tap {
     losses: [u32; 2],
@@ -89,11 +92,13 @@ pub fn run(input: &[u8]) {
 
     // Whatever the resets do not reach is closed by its timeouts.
     queues.into_iter().for_each(|queue| world.socket(queue).abort());
-    for _ in 0..4 {
+    for sweep in 0..SWEEPS {
         (0..8).for_each(|_| world.step());
+        if sweep > 0 && world.spare() == spare {
+            break;
+        }
         world.now += Span::from_secs(130);
     }
-    (0..8).for_each(|_| world.step());
     assert_eq!(world.spare(), spare);
     let [_, io] = connect(&mut world, 0);
     host::run(&mut world, io, Command::blocks(io::READ, 1, 0, 1), &[], 512);
