@@ -53,6 +53,8 @@ impl Client {
     pub fn run(&self) -> Result<()> {
         let records = Records::open(&self.folder, self.tenant, self.records, true)?;
         let done = Mutex::new(Vec::new());
+        // RocksDB has just listed its options there, which would be written out during the run.
+        fs::File::open(self.folder.join("LOG"))?.sync_all()?;
         println!("ready");
         io::stdin().read_line(&mut String::new())?;
         thread::scope(|scope| {

@@ -17,7 +17,7 @@ use gimbal_switch::Kind;
 use crate::mix::Mix;
 use crate::plan::{Case, MODEL};
 use crate::recording::Recording;
-use crate::script::scripts;
+use crate::script::{Speed, scripts};
 
 const BASELINES: [Contender; 3] = [Contender::Reflex, Contender::Parda, Contender::Flashfq];
 /// Above this share of the CPU, waiting for it counts beside waiting for the drives.
@@ -41,17 +41,18 @@ impl Results {
     /// Replays the first recording. `length` is as in [`Lab`].
     pub fn new(mix: Mix, recordings: Vec<(Case, Recording)>, length: u32) -> Result<Self> {
         let recording = &recordings.first().context("no case was run")?.1;
-        let scripts = scripts(recording).with_context(|| format!("in mix {mix}"))?;
+        let scripts = |speed| scripts(recording, speed).with_context(|| format!("in mix {mix}"));
         let warm_up = Lab::new(MODEL).shortened(length.into()).warm_up();
         let replay = Replay {
             model: MODEL,
             drives: recording.setup.drives.into(),
             behind_qemu: None,
-            scripts: &scripts,
+            scripts: &scripts(Speed::Full)?,
             warm_up,
             measured: Span::from_nanos(warm_up.nanos() / 2 * u64::from(mix.length())),
         };
         let slowed = Replay {
+            scripts: &scripts(Speed::Slowed)?,
             behind_qemu: Some(recording.setup.slowdown),
             warm_up: Span::from_nanos(recording.measured().nanos() / 2),
             measured: recording.measured(),

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use gimbal_eval::replay::{Lane, Operation, Script, Step};
-use gimbal_switch::Kind;
+use gimbal_switch::{Kind, Priority};
 
 use crate::client::{Done, ThreadId};
 use crate::mix::Action;
@@ -18,17 +18,34 @@ use crate::records::{COMPACTION_SLACK, MEMTABLE_WRITES};
 /// The target's largest IO.
 const MAX_BYTES: u32 = 128 << 10;
 
+/// The drives that a script is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Speed {
+    /// As slow as the recording's.
+    Slowed,
+    /// So much faster that what the store does by the clock, such as renewing its lease, vanishes.
+    Full,
+}
+
 /// A script for each tenant.
-pub fn scripts(recording: &Recording) -> Result<Vec<Script>> {
+pub fn scripts(recording: &Recording, speed: Speed) -> Result<Vec<Script>> {
     let Recording { setup, window, .. } = recording;
     let tenants = (0..).zip(&recording.tenants);
     tenants
-        .map(|(index, tenant)| script(tenant, window, index * setup.volume_bytes(), setup.threads))
+        .map(|(index, tenant)| {
+            script(tenant, window, index * setup.volume_bytes(), setup.threads, speed)
+        })
         .collect()
 }
 
 /// `base` is where the tenant's volumes begin on their drives.
-fn script(tenant: &Tenant, window: &Range<u64>, base: u64, clients: u8) -> Result<Script> {
+fn script(
+    tenant: &Tenant,
+    window: &Range<u64>,
+    base: u64,
+    clients: u8,
+    speed: Speed,
+) -> Result<Script> {
     let mut done = tenant.log.operations.clone();
     let mut own = BTreeMap::from_iter(done.iter().map(|done| (done.thread, Vec::new())));
     done.retain(|done| window.contains(&done.began));
@@ -41,6 +58,7 @@ fn script(tenant: &Tenant, window: &Range<u64>, base: u64, clients: u8) -> Resul
         match own.get_mut(&io.thread) {
             Some(reads) if io.kind == Kind::Read => reads.push(io),
             _ if !window.contains(&io.wanted) => {}
+            _ if (io.thread, io.priority, speed) == (0, Priority::High, Speed::Full) => {}
             client => lanes.entry(client.is_none().then_some(io.thread)).or_default().push(io),
         }
     }
@@ -100,10 +118,11 @@ submitted_us,latency_us,port,op,priority,offset,bytes,thread
 145,10,4420,read,high,0,200000,9
 160,10,4421,write,low,0,4096,9
 170,5,4421,flush,high,0,0,9
+172,5,4420,write,high,0,4096,0
 900,5,4421,write,low,0,4096,9
 171,5,4421,wri";
 
-    fn known() -> Script {
+    fn known(speed: Speed) -> Script {
         let done = |thread, action, began, ended| Done { thread, action, began, ended };
         let operations = vec![
             done(1, Action::Read, 49, 71),
@@ -113,7 +132,7 @@ submitted_us,latency_us,port,op,priority,offset,bytes,thread
             done(1, Action::Update, 150, 151),
         ];
         let tenant = Tenant { log: Log { operations, compactors: vec![9] }, trace: TRACE.into() };
-        script(&tenant, &(100..200), 1 << 20, 2).unwrap()
+        script(&tenant, &(100..200), 1 << 20, 2, speed).unwrap()
     }
 
     #[test]
@@ -124,7 +143,7 @@ submitted_us,latency_us,port,op,priority,offset,bytes,thread
         };
         let first = vec![(0, 4096, 0), (1, 8192, 0), (1, 0, 2)];
         assert_eq!(
-            Vec::from_iter(known().operations.iter().map(steps)),
+            Vec::from_iter(known(Speed::Full).operations.iter().map(steps)),
             [(true, first), (true, vec![]), (false, vec![]), (false, vec![])]
         );
     }
@@ -143,8 +162,9 @@ submitted_us,latency_us,port,op,priority,offset,bytes,thread
             (4, Kind::Flush, 0, 3),
         ];
         assert_eq!(
-            Vec::from_iter(known().lanes.iter().map(steps)),
+            Vec::from_iter(known(Speed::Full).lanes.iter().map(steps)),
             [(524, vec![(3, Kind::Write, 4096, 0)]), (16 * 524, compaction)]
         );
+        assert_eq!(known(Speed::Slowed).lanes.len(), 3);
     }
 }
