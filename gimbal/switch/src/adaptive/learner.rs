@@ -28,7 +28,7 @@ const SURVEY_LAPSE: Span = Span::from_millis(100);
 pub struct Activity {
     /// The sum of the steps that tenants took on the round robin's clock.
     pub steps: u64,
-    /// A bit for each kind of heavy tenant that was served.
+    /// A bit for each kind of heavy tenant that was served, but for fickle ones in company.
     pub kinds: u16,
     /// Whether the window is what stopped the last dispatch.
     pub held_back: bool,
@@ -52,6 +52,8 @@ pub struct Terms {
     pub credit_per_weight: u32,
     /// The commands that move no data that a tenant may have in flight.
     pub commands: u32,
+    /// Whether there is one tenant, whom a survey only watches.
+    pub alone: bool,
     /// The kind of tenant for which a survey holds the others back, and until when.
     pub subject: Shape,
     pub survey_until: Instant,
@@ -173,6 +175,7 @@ impl Learner {
             bank: self.bank,
             credit_per_weight: (2.0 * self.part * limit as f32) as u32,
             commands: if self.setting.company > Company::Alone { COMMANDS.0 } else { COMMANDS.1 },
+            alone: self.setting.company == Company::Alone,
             subject: subject.map_or_else(Shape::default, |(shape, _)| shape),
             survey_until: subject.map_or(Instant::ZERO, |_| now + SURVEY_LAPSE),
             trickle_price: (self.last.length.nanos() / ios.max(1)).try_into().unwrap_or(u32::MAX),

@@ -196,10 +196,10 @@ impl Adaptive {
             if ingress.entries[id as usize].is_bulk() {
                 self.bulk += u64::from(quote.price);
             }
-            share.vote(quote);
+            share.vote(quote, now);
             if share.modest {
                 share.modest = deficit > step;
-            } else {
+            } else if now >= share.fickle_until || self.terms.alone {
                 self.activity.kinds |= share.kind.bit();
             }
         } else {
