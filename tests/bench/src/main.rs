@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: what an IO costs the image under QEMU. See `docs/performance.md`.
 
 mod case;
+mod loss;
 mod measure;
 mod monitor;
 mod peers;
@@ -51,6 +52,8 @@ enum Command {
     Sweep(sweep::Sweep),
     /// Count the image's instructions per IO by function
     Profile(profile::Profile),
+    /// Measure what lost frames cost
+    Loss(loss::Lossy),
 }
 
 fn seconds(text: &str) -> Result<Duration> {
@@ -65,6 +68,7 @@ fn main() -> Result<ExitCode> {
         None => cli.peers.run(&lan, cli.seconds),
         Some(Command::Sweep(sweep)) => sweep.run(&lan, cli.seconds),
         Some(Command::Profile(profile)) => profile.run(&lan, cli.seconds),
+        Some(Command::Loss(loss)) => loss.run(&lan, cli.seconds),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -113,6 +113,7 @@ pub struct Rig {
     pub software: Software,
     pub monitor: Monitor,
     pub drives: Vec<Subsystem>,
+    pub network: Network,
     _running: Running,
     _tap: Tap,
     folder: TempDir,
@@ -160,7 +161,7 @@ impl Rig {
             drives.len()
         );
         let monitor = Monitor::connect(&socket)?;
-        Ok(Self { software, monitor, drives, _running: running, _tap: tap, folder })
+        Ok(Self { software, monitor, drives, network, _running: running, _tap: tap, folder })
     }
 
     /// A path for a file that lasts as long as the machine.
