@@ -6,6 +6,7 @@ mod flash;
 mod kills;
 mod linux;
 mod linux_host;
+mod loss;
 mod management;
 mod restarts;
 mod soak;
