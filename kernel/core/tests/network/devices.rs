@@ -6,7 +6,11 @@ use gimbal_drivers::drive::{DriveQueue, Finished, Tag};
 use gimbal_drivers::nic::{HEADROOM, Incoming, NicInfo, NicQueue, Offload, Outgoing};
 use gimbal_kernel::{Event, Layout, Platform};
 use gimbal_wire::{Command, PortableCrc, QueueKind, Status, io};
-use std::{cell::RefCell, collections::VecDeque, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    rc::Rc,
+};
 
 pub const DRIVE_BYTES: usize = 4 << 20;
 
@@ -122,15 +126,16 @@ impl NicQueue for Nic {
     }
 }
 
-/// It finishes every command at once.
+/// It finishes every command at once, unless it is held.
 pub struct RamDrive {
+    held: Rc<Cell<bool>>,
     media: Vec<u8>,
     finished: VecDeque<Finished>,
 }
 
-impl Default for RamDrive {
-    fn default() -> Self {
-        Self { media: vec![0; DRIVE_BYTES], finished: VecDeque::new() }
+impl RamDrive {
+    pub fn new(held: Rc<Cell<bool>>) -> Self {
+        Self { held, media: vec![0; DRIVE_BYTES], finished: VecDeque::new() }
     }
 }
 
@@ -158,20 +163,20 @@ impl DriveQueue for RamDrive {
     }
 
     fn complete(&mut self) -> Option<Finished> {
-        self.finished.pop_front()
+        self.finished.pop_front_if(|_| !self.held.get())
     }
 
     fn flush(&mut self) {}
 
     fn arm(&mut self) -> bool {
-        self.finished.is_empty()
+        self.finished.is_empty() || self.held.get()
     }
 }
 
 #[derive(Clone, Default)]
 pub struct Recorder {
     /// The cores that have been woken, a bit each.
-    pub woken: Rc<std::cell::Cell<u8>>,
+    pub woken: Rc<Cell<u8>>,
     pub events: Rc<RefCell<Vec<Event>>>,
 }
 

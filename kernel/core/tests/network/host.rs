@@ -62,7 +62,7 @@ pub fn connect(world: &mut World<impl Card>, drive: usize) -> [SocketHandle; 2] 
         cntlid = run(
             world,
             queue,
-            Connect { qid, sqsize: 31, ..Connect::default() }.command(),
+            Connect { qid, sqsize: [31, 255][usize::from(qid)], ..Connect::default() }.command(),
             data.as_bytes(),
             0,
         )

@@ -155,3 +155,27 @@ fn replies_resume_when_a_host_opens_its_window_even_if_the_news_is_lost() {
     assert!((0..8).all(|_| answer(&mut world, queue, 128 << 10).1 == data));
     assert_eq!(lost.get(), 1);
 }
+
+#[test]
+fn commands_resume_when_the_target_opens_its_window_even_if_the_news_is_lost() {
+    let mut world = World::roomy();
+    let queues = [(); 4].map(|()| connect(&mut world, 0)[1]);
+    let lost = lose_the_window_update(&mut world, true);
+    world.drives_held.set(true);
+    // Writes take the tenant's buffers, and then fill the last queue's ring to its last byte.
+    let mut asked = Vec::new();
+    for queue in queues.into_iter().flat_map(|queue| [queue; 250]) {
+        let fill = [asked.len() as u8; 8192];
+        ask(&mut world, queue, Command::blocks(io::WRITE, 1, 0, 16), &fill, 0);
+        asked.push(queue);
+        world.wait(Span::from_millis(1));
+        if world.socket(queue).send_queue() > 100_000 {
+            break;
+        }
+    }
+    world.drives_held.set(false);
+    asked.iter().for_each(|&queue| drop(answer(&mut world, queue, 0)));
+    assert_eq!(lost.get(), 1);
+    let last = [(asked.len() - 1) as u8; 8192];
+    assert_eq!(run(&mut world, queues[0], read(16), &[], 8192).1, last);
+}

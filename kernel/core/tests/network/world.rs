@@ -14,12 +14,14 @@ use smoltcp::iface::{self, Interface, SocketHandle, SocketSet};
 use smoltcp::phy::{self, DeviceCapabilities, Medium};
 use smoltcp::socket::tcp::{Socket, SocketBuffer};
 use smoltcp::wire::{EthernetAddress, IpCidr};
-use std::{collections::VecDeque, net::Ipv4Addr};
+use std::{cell::Cell, collections::VecDeque, net::Ipv4Addr, rc::Rc};
 
 pub const TARGET: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 /// The host's addresses: on the target's subnet, and on another.
 pub const HOST: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
 pub const FAR_HOST: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 2);
+const STATIC: &str = "address = \"192.0.2.1/24\"";
+const ARENA: usize = 64 << 20;
 const STEP: Span = Span::from_micros(50);
 
 /// The host's end of the wire.
@@ -81,6 +83,7 @@ pub struct World<C: Card = Plain> {
     /// How many passes all cores have made.
     pub passes: u64,
     pub card: C,
+    pub drives_held: Rc<Cell<bool>>,
     /// The addresses that the host dials from and to.
     pub ends: (Ipv4Addr, Ipv4Addr),
     host: Interface,
@@ -95,19 +98,28 @@ impl World {
 
     /// Two cores and a drive, with these `[network]` settings and no address yet.
     pub fn offline(network: &str) -> Self {
-        Self::boot(Plain(vec![Nic::default()]), 2, 1, network)
+        Self::boot(Plain(vec![Nic::default()]), 2, 1, ARENA, network)
+    }
+
+    /// One core and a drive, with memory enough for rings whose windows are scaled.
+    pub fn roomy() -> Self {
+        Self::boot(Plain(vec![Nic::default()]), 1, 1, 4 * ARENA, STATIC).online()
     }
 }
 
 impl<C: Card> World<C> {
     pub fn over(card: C, cores: usize, drives: usize) -> Self {
-        let mut world = Self::boot(card, cores, drives, &format!("address = \"{TARGET}/24\""));
-        world.until(|world| !world.platform.events.borrow().is_empty());
-        world
+        Self::boot(card, cores, drives, ARENA, STATIC).online()
     }
 
-    fn boot(mut card: C, cores: usize, drives: usize, network: &str) -> Self {
+    fn online(mut self) -> Self {
+        self.until(|world| !world.platform.events.borrow().is_empty());
+        self
+    }
+
+    fn boot(mut card: C, cores: usize, drives: usize, arena: usize, network: &str) -> Self {
         let config = format!("allow_any_host = true\n[metrics]\nport = 9100\n[network]\n{network}");
+        let drives_held = Rc::new(Cell::new(false));
         let attach = |number| {
             let mut controller = IdentifyController::default();
             controller.sn = text::padded(format!("S{number}").as_bytes(), b' ');
@@ -116,12 +128,12 @@ impl<C: Card> World<C> {
                 (DRIVE_BYTES as u64 / 512, 1, 9);
             let mut export = Export::new(&controller, &Default::default(), MAX_TRANSFER);
             export.add(1, &namespace).unwrap();
-            Attached { number, export, queue: RamDrive::default() }
+            Attached { number, export, queue: RamDrive::new(drives_held.clone()) }
         };
         let drives: Vec<_> = (0..drives).map(attach).collect();
         let subsystems = drives.iter().map(|drive| drive.export.nqn.clone()).collect();
         let (platform, layout) = (Recorder::default(), Layout::new(cores, drives.len()));
-        let mut arena = memory::arena(64 << 20);
+        let mut arena = memory::arena(arena);
         let (nic, nic_queues) = card.start(layout, &mut arena);
         let parts = Parts {
             config: Config::parse(config.as_bytes()).unwrap(),
@@ -151,6 +163,7 @@ impl<C: Card> World<C> {
             now: Instant::ZERO,
             passes: 0,
             card,
+            drives_held,
             ends: (HOST, TARGET),
             host,
             sockets: SocketSet::new(Vec::new()),
