@@ -1,5 +1,6 @@
 //! Connect: who is admitted, and as which tenant.
 
+use crate::cache::Loss;
 use crate::controller::Controller;
 use crate::directory::Admission;
 use crate::events::Events;
@@ -102,7 +103,7 @@ impl<B: Buffer> Target<B> {
                 last_heard: self.now,
                 events: Events::default(),
                 is_admin: false,
-                has_lost: false,
+                loss: Loss::None,
                 session: Session::Idle,
                 cc: LocalRegisterCopy::new(0),
                 csts: LocalRegisterCopy::new(0),

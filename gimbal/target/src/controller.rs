@@ -1,5 +1,6 @@
 //! Controllers: their properties, reset, shutdown and keep-alive timer.
 
+use crate::cache::Loss;
 use crate::events::Events;
 use crate::management::Session;
 use crate::queue::Role;
@@ -43,8 +44,8 @@ pub(crate) struct Controller {
     pub events: Events,
     /// Its host has proved the admin secret.
     pub is_admin: bool,
-    /// The drive may have lost changes that its flushes should cover.
-    pub has_lost: bool,
+    /// Whether the drive may have lost changes that its flushes should cover.
+    pub loss: Loss,
     pub session: Session,
     pub cc: LocalRegisterCopy<u32, CC::Register>,
     pub csts: LocalRegisterCopy<u32, CSTS::Register>,
@@ -203,8 +204,7 @@ impl<B: Buffer> Target<B> {
         } else if !old.is_set(CC::EN) && new.is_set(CC::EN) {
             let supported = new.matches_all(CC::CSS.val(0) + CC::MPS.val(0) + CC::AMS.val(0));
             controller.csts.modify(CSTS::CFS.val((!supported).into()) + CSTS::SHST::Running);
-            let tenant = controller.tenant.map(|id| &self.tenants[usize::from(id.0)]);
-            controller.has_lost = tenant.is_some_and(|tenant| tenant.is_unaware);
+            self.inherit_loss(id);
             self.doubt_siblings(id);
         }
         Ok(Outcome::Done(0))
@@ -228,6 +228,7 @@ impl<B: Buffer> Target<B> {
 
     pub(crate) fn end_controller(&mut self, id: ControllerId, why: Ending) {
         self.close_io_queues(id);
+        self.keep_stake(id);
         if let Some(Controller { tenant: Some(tenant), host, .. }) =
             self.controllers.slots[usize::from(id.0)].take()
         {

@@ -61,7 +61,7 @@ impl<B: Buffer> Target<B> {
             return if last.is_some() { self.enqueue(id) } else { self.schedule(id) };
         };
         if let (Job::Flush { shutdown, .. }, queue) = (request.job, request.queue) {
-            if status.is_ok() && self.confess_loss(queue) {
+            if status.is_ok() && self.confess_loss(queue, shutdown) {
                 status = Status::WRITE_FAULT;
             }
             if shutdown {

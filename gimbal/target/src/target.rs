@@ -1,6 +1,7 @@
 //! The target, and the way that a transport moves requests through it.
 
 use crate::buffers::{Pool, Source};
+use crate::cache::Stakes;
 use crate::controller::Controllers;
 use crate::orders::Unwritten;
 use crate::queue::{ADMIN_DEPTH, Queues, Role};
@@ -108,6 +109,7 @@ pub struct Target<B> {
     pub(crate) flushed: Instant,
     /// When the drive last may have lost some of the target's own.
     pub(crate) lost_own: Option<Instant>,
+    pub(crate) stakes: Stakes,
     pub(crate) random: Option<Random>,
     /// The handshakes that wait for arithmetic, oldest first.
     pub(crate) computing: VecDeque<RequestId>,
@@ -165,6 +167,7 @@ impl<B: Buffer> Target<B> {
             revoked_in_drive: 0,
             flushed: now,
             lost_own: None,
+            stakes: Stakes::with_capacity(queues),
             random,
             computing: VecDeque::with_capacity(queues),
             unwritten: Unwritten::new(),

@@ -26,8 +26,6 @@ pub(crate) struct Tenant {
     pub orphans: u32,
     /// When the drive last ended one of its writes, or the like.
     pub changed: Option<Instant>,
-    /// The drive may have lost some of those, and no flush has failed for it yet.
-    pub is_unaware: bool,
 }
 
 impl Tenant {
@@ -38,7 +36,6 @@ impl Tenant {
             controllers: 0,
             orphans: 0,
             changed: None,
-            is_unaware: false,
         };
         alloc::vec![unused; usize::from(VISITORS.0) + 1]
     }
@@ -82,7 +79,7 @@ impl<B: Buffer> Target<B> {
         if known.is_none() {
             self.turnover += u64::from(tenant.who.is_some());
             self.departed += &core::mem::take(&mut tenant.counters);
-            (tenant.who, tenant.changed, tenant.is_unaware) = (who, None, false);
+            (tenant.who, tenant.changed) = (who, None);
             self.switch.reset_tenant(id);
             self.switch.set_policy(id, admission.policy());
         }

@@ -1,6 +1,7 @@
 //! A host with an old controller and a new one, and a drive that has lost its cache.
 
-use crate::rig::{Rig, SHUT_DOWN, read, write};
+use crate::rig::{Rig, SHUT_DOWN, nqn, read, roster, tenant, write};
+use gimbal_roster::Use;
 use gimbal_wire::tcp::Framing;
 use gimbal_wire::{Command, Status, io};
 
@@ -70,10 +71,13 @@ fn the_answer_to_an_earlier_challenge_proves_nothing_about_later_writes() {
     assert_eq!(rig.media[AT], 2);
 }
 
+fn flush(rig: &mut Rig, peer: usize) -> Result<(), Status> {
+    rig.simple(peer, Command::new(io::FLUSH, 1)).map(drop)
+}
+
 #[test]
 fn a_lost_cache_fails_the_flushes_of_those_who_had_writes_in_it() {
     let mut rig = Rig::open();
-    let flush = |rig: &mut Rig, peer| rig.simple(peer, Command::new(io::FLUSH, 1)).map(drop);
     let ((_, clean), (admin, dirty)) = (rig.host("a"), rig.host("b"));
     rig.write(clean, 1, AT, &[1; 512]).unwrap();
     rig.wait(1);
@@ -85,4 +89,36 @@ fn a_lost_cache_fails_the_flushes_of_those_who_had_writes_in_it() {
     assert_eq!(rig.configure(admin, SHUT_DOWN), Err(Status::WRITE_FAULT));
     let (_, again) = rig.host("b");
     assert_eq!(flush(&mut rig, again), Ok(()));
+}
+
+#[test]
+fn each_host_that_was_away_has_its_flushes_fail_until_it_has_had_the_news() {
+    let mut both = tenant("a");
+    both.hosts.push(nqn("b"));
+    let mut rig = Rig::new(roster(Use::Whole, true, [both]));
+    let ((away, io), (_, stayer)) = (rig.host("a"), rig.host("b"));
+    rig.write(io, 1, AT, &[1; 512]).unwrap();
+    rig.hang_up(away);
+    rig.wait(1);
+    rig.target.lose_cache();
+    let try_twice = |rig: &mut Rig, peer| {
+        [(); 2].map(|()| {
+            rig.wait(1);
+            flush(rig, peer)
+        })
+    };
+    let failures = [Err(Status::WRITE_FAULT); 2];
+    assert_eq!(try_twice(&mut rig, stayer), failures);
+
+    // This answer may have gone into a dead connection.
+    let (cut, io) = rig.host("a");
+    assert_eq!(flush(&mut rig, io), Err(Status::WRITE_FAULT));
+    rig.hang_up(cut);
+    let (told, io) = rig.host("a");
+    assert_eq!(try_twice(&mut rig, io), failures);
+    rig.hang_up(told);
+    for host in ["a", "b", "c"] {
+        let (_, io) = rig.host(host);
+        assert_eq!(flush(&mut rig, io), Ok(()));
+    }
 }
