@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use gimbal_fake_target::{DISK_BYTES, Script, Target};
 use gimbal_initiator::view::{Event, Io, IoError, Priority, View, Volume};
 use gimbal_initiator::{Error, Keys, Options, Secret};
-use gimbal_wire::{Command, admin, io};
+use gimbal_wire::{Command, Status, admin, io};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -155,6 +155,22 @@ fn stalled_writes_hold_up_no_urgent_read() {
     assert_eq!(reads.iter().filter(Result::is_ok).count(), 50);
     assert!(target.ios().len() == 53 && target.state().peak_in_flight <= 4);
     target.hang_up();
+}
+
+#[test]
+fn a_failed_flush_is_followed_by_a_new_connection() {
+    let is_first = AtomicBool::new(true);
+    let tamper = move |qid, command: &Command, bytes: &mut Vec<u8>| {
+        if qid != 0 && command.opcode == io::FLUSH && is_first.swap(false, SeqCst) {
+            // A response ends with the status.
+            *bytes.last_chunk_mut().unwrap() = Status::WRITE_FAULT.to_field().to_le_bytes();
+        }
+    };
+    let target = Target::start(Script { tamper: Box::new(tamper), ..Script::default() });
+    let (_view, volume) = one(&target, &options());
+    assert!(matches!(volume.run(Io::flush()), Err(IoError::Failed(Status::WRITE_FAULT))));
+    eventually(|| volume.run(Io::flush()).is_ok());
+    assert_eq!(volume.load().connection, 2);
 }
 
 #[test]

@@ -100,7 +100,7 @@ impl Keeper<'_> {
             // Everything has been answered, so nothing depends on this.
             _ = controller.disconnect();
         }
-        outcome
+        if session.has_failed_flush { Err(Error::Unusable("failed a flush")) } else { outcome }
     }
 
     fn carry(&mut self, session: &mut Session, controller: &mut Controller) -> Result<(), Error> {

@@ -21,6 +21,8 @@ pub(super) struct Session<'a> {
     pending: Slab<Job>,
     arrivals: Vec<(Request, Job)>,
     replies: Vec<Reply>,
+    /// A drive that has lost its cache fails every flush until the host connects again.
+    pub has_failed_flush: bool,
 }
 
 impl<'a> Session<'a> {
@@ -31,10 +33,11 @@ impl<'a> Session<'a> {
     ) -> Result<Self, Error> {
         link.open(controller)?;
         shared.change(|state| state.sessions += 1);
-        Ok(Self { shared, link, pending: Slab::new(), arrivals: Vec::new(), replies: Vec::new() })
+        let (pending, arrivals, replies) = Default::default();
+        Ok(Self { shared, link, pending, arrivals, replies, has_failed_flush: false })
     }
 
-    /// Moves IO on. Returns false once the view has closed and nothing is left.
+    /// Moves IO on. Returns false once the view has closed or a flush has failed, and nothing is left.
     pub fn turn(&mut self, controller: &mut Controller) -> Result<bool, Error> {
         let is_open = self.link.collect(&mut self.arrivals);
         for (request, job) in self.arrivals.drain(..) {
@@ -56,6 +59,10 @@ impl<'a> Session<'a> {
                     Ok(reply.data)
                 }
             };
+            if job.opcode == io::FLUSH && matches!(outcome, Err(IoError::Failed(_))) {
+                self.has_failed_flush = true;
+                self.link.shut();
+            }
             self.link.finish(job, outcome);
         }
         // An IO may wait long in a busy target, but a keep-alive never does.
