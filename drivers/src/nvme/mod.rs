@@ -21,6 +21,7 @@ use queue::QueuePair;
 use recovery::{Phase, Recovery};
 
 pub use bring_up::Candidate;
+pub use recovery::{COMMAND_TIMEOUT, HOLD, RESET_TIMEOUT};
 
 /// The PCI class of an NVMe IO controller.
 pub const CLASS: u32 = 0x01_08_02;

@@ -14,14 +14,15 @@ use gimbal_wire::Status;
 const CHECK_EVERY: Span = Span::from_secs(1);
 /// After a reset: just long enough for the commands that have waited to be sent.
 const FIRST_CHECK: Span = Span::from_millis(50);
-/// In checks.
-const COMMAND_TIMEOUT: u8 = 15;
+/// How long a drive may keep a command, in checks, which are a second apart.
+pub const COMMAND_TIMEOUT: u8 = 15;
 /// For the commands that are sent right after a reset.
 const TRIAL_TIMEOUT: u8 = 3;
-const RESET_TIMEOUT: Span = Span::from_secs(10);
+/// How long a drive may take to stop. For starting again, it states its own limit.
+pub const RESET_TIMEOUT: Span = Span::from_secs(10);
 /// New commands wait for a reset until the oldest that it holds up may have seen this many checks.
 /// After that they fail at once until it is over, which uses up a host's retries.
-const HOLD: u8 = 25;
+pub const HOLD: u8 = 25;
 /// A drive that needs more resets than this, each within [`PROBATION`] of the last, is given up.
 const MAX_RESETS: u8 = 3;
 const PROBATION: Span = Span::from_secs(300);

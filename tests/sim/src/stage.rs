@@ -84,7 +84,7 @@ pub(crate) struct Record {
     pub timeouts: Excuse,
     /// It has had a fault since the target started, so it may be withheld or given up.
     pub troubled: Cell<bool>,
-    /// It has been in a fatal state, with a volatile cache.
+    /// Since the target started it has been in a fatal state, with a volatile cache.
     pub crashed: Cell<bool>,
 }
 

@@ -47,9 +47,9 @@ impl User {
                     self.serve(controller, &mut beats).await.unwrap_or_else(|lost| self.judge(lost))
                 }
                 Err(lost) => {
-                    // A full port refuses, but only a drive's trouble holds up a start or a fence.
+                    // A full port refuses, but only its drive's trouble holds up a start or a fence.
                     if let Lost::TimedOut(since) = lost
-                        && !stage.records.iter().any(|record| record.errors.covers(since))
+                        && !stage.records[self.tenant().drive].errors.covers(since)
                     {
                         self.judge(lost);
                     }
@@ -87,11 +87,13 @@ impl User {
     }
 
     async fn leave(&mut self, controller: Controller) -> Result<(), Lost> {
-        let stage = &self.host.stage;
+        let stage = self.host.stage.clone();
+        let (record, since) = (&stage.records[self.tenant().drive], stage.now());
         if stage.count_if(controller.shut_down().await?, Seen::Shutdown) {
             self.workload.vouch();
         } else {
-            assert!(stage.records[self.tenant().drive].troubled.get(), "a shutdown failed");
+            assert!(record.crashed.get() || record.errors.covers(since), "a shutdown failed");
+            self.workload.failures += 1;
         }
         Ok(())
     }
@@ -134,10 +136,12 @@ impl User {
                 Ok(controller) => self.inspect(controller, writes).await,
                 Err(lost) => Err(lost),
             };
-            let is_troubled = stage.records[drive].troubled.get();
+            let record = &stage.records[drive];
             match outcome {
                 Ok(()) if self.workload.failures == 0 => return,
-                Ok(()) | Err(Lost::Refused(Status::CONNECT_HOST)) if is_troubled => return,
+                Ok(()) if record.errors.covers(stage.now()) => return,
+                // Even a drive with no label is withheld if that could not be found out.
+                Err(Lost::Refused(Status::CONNECT_HOST)) if record.troubled.get() => return,
                 Err(lost @ Lost::Terminated(..)) => self.judge(lost),
                 _ => self.host.sleep(stage.dice.millis(100..2000)).await,
             }

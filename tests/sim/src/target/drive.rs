@@ -10,7 +10,7 @@ use crate::{Seen, stage::Stage};
 use gimbal_base::{Instant, Span};
 use gimbal_drivers::dma::DmaBuf;
 use gimbal_drivers::drive::{DriveQueue, Finished, Health, Tag};
-use gimbal_drivers::nvme::Error;
+use gimbal_drivers::nvme::{self, Error, RESET_TIMEOUT};
 use gimbal_target::Export;
 use gimbal_wire::identify::{IdentifyController, IdentifyNamespace, NvmLimits};
 use gimbal_wire::{Command, DsmRange, QueueKind, Status, io, text};
@@ -20,10 +20,8 @@ use zerocopy::FromBytes;
 
 const LABEL_SECTORS: usize = (2 << 20) / SECTOR;
 const ADMIN_DEPTH: u16 = 4;
-/// The driver's limits: on a command, on a reset, and on holding new commands during one.
-const COMMAND_TIMEOUT: Span = Span::from_secs(15);
-const RESET_TIMEOUT: Span = Span::from_secs(10);
-const HOLD: Span = Span::from_secs(5);
+const COMMAND_TIMEOUT: Span = Span::from_secs(nvme::COMMAND_TIMEOUT as u64);
+const HOLD: Span = Span::from_secs(nvme::HOLD as u64);
 
 struct Job {
     queue: QueueKind,
@@ -43,6 +41,7 @@ enum Phase {
     Resetting {
         began: Instant,
         ends: Instant,
+        hold_until: Instant,
     },
     Failed,
 }
@@ -139,6 +138,7 @@ impl Drive {
         self.unplug();
         let until = self.errors_until.max(self.slow_until);
         self.stage.records[self.number].troubled.set(self.stage.now() < until);
+        self.stage.records[self.number].crashed.set(false);
     }
 
     /// Lets go of the machine's memory.
@@ -275,8 +275,15 @@ impl Drive {
                 self.stop(Phase::Running);
                 return Some(Health::Recovered);
             }
-            Phase::Resetting { began, .. } if now >= began + RESET_TIMEOUT => {
+            Phase::Resetting { began, ends: Instant::NEVER, .. }
+                if now >= began + RESET_TIMEOUT =>
+            {
                 return Some(self.give_up(timeout("its reset", RESET_TIMEOUT)));
+            }
+            // It stops in time, and is then slow to start.
+            phase @ Phase::Resetting { began, .. } if now >= began + RESET_TIMEOUT => {
+                self.stop(phase);
+                return None;
             }
             Phase::Running if now >= self.state.check_at => {
                 self.state.check_at = now + Span::from_secs(1);
@@ -294,8 +301,10 @@ impl Drive {
         };
         self.stage.count(if cause == Error::Fatal { Seen::DriveFatal } else { Seen::DriveHung });
         let dice = &self.stage.dice;
-        let ends = if dice.one_in(6) { Instant::NEVER } else { now + dice.millis(5..8000) };
-        self.state.phase = Phase::Resetting { began: now, ends };
+        let longest = dice.pick(&[8000, 8000, 40_000]);
+        let ends = if dice.one_in(6) { Instant::NEVER } else { now + dice.millis(5..longest) };
+        let oldest = self.state.running.values().map(|job| job.since).min().unwrap_or(now);
+        self.state.phase = Phase::Resetting { began: now, ends, hold_until: oldest + HOLD };
         Some(Health::Resetting(cause))
     }
 
@@ -359,7 +368,7 @@ impl DriveQueue for Queues {
         let drive = &mut *self.0.borrow_mut();
         let health = drive.watch(now);
         let Powered { phase, stall, is_holding, .. } = &mut drive.state;
-        *is_holding = matches!(*phase, Phase::Resetting { began, .. } if now < began + HOLD);
+        *is_holding = matches!(*phase, Phase::Resetting { hold_until, .. } if now < hold_until);
         if *phase != Phase::Running || stall.is_some() {
             drive.stage.records[drive.number].errors.extend(now);
         }
