@@ -124,7 +124,13 @@ fn kill_under_load(target: &Target, host: &mut Host) {
     }
     advance(host, &flushed);
 
-    host.guest.run("touch /tmp/stop; kill -INT $(cat /tmp/fio.id)");
+    host.guest.run("touch /tmp/stop");
+    // fio has had only the time that the writers left, so it may have verified nothing yet.
+    let script = format!("read reads _ </sys/block/{}/stat; echo $reads", disks[1].name);
+    let mut reads = || host.guest.run(&script).parse::<u64>().unwrap();
+    let before = reads();
+    eventually("fio reads back", || reads() > before + 64);
+    host.guest.run("kill -INT $(cat /tmp/fio.id)");
     let ended = "test -e /tmp/done0; test -e /tmp/done2; grep '^3;' /tmp/fio";
     eventually("the load has ended", || host.guest.try_run(ended).is_ok());
     // Terse format 3: field 5 is the error, and 6 the KiB that were read back.
