@@ -8,7 +8,7 @@ use crate::engine::Engine;
 use crate::extent::{BLOB_BLOCKS, Blob, Extent, Piece, Sums};
 use crate::frame::checksum;
 use crate::layout::{BLOCK, DriveSet};
-use crate::link::Pending;
+use crate::link::{Pending, Salvage};
 use crate::{DriveError, Inode, Priority};
 
 /// Two generations of this many tables take 16 MiB, and cover up to 8 GiB.
@@ -119,26 +119,30 @@ impl Engine {
         });
 
         let mut data_read = Some(data);
-        let mut so_far: Option<(Vec<u8>, Vec<bool>)> = None;
+        let mut refusals = [None, None];
+        let mut so_far = Salvage::default();
         let whole = table.and_then(|table| {
-            [copy, 1 - copy].into_iter().find_map(|copy| {
-                let start = || read(extent.data().at[copy], extent.blocks());
-                let data = data_read.take().unwrap_or_else(start).wait();
+            // A copy that was refused is read block by block only if the other is not whole either.
+            let tries = [(copy, false), (1 - copy, false), (copy, true), (1 - copy, true)];
+            tries.into_iter().find_map(|(copy, again)| {
+                let (at, blocks) = (extent.data().at[copy], extent.blocks());
+                let data = if again {
+                    self.members.salvage(Err(refusals[copy].take()?), at, blocks, Priority::High)
+                } else {
+                    let data = data_read.take().unwrap_or_else(|| read(at, blocks)).wait();
+                    refusals[copy] = data.as_ref().err().cloned();
+                    data.map(Salvage::whole)
+                };
                 let mut data = data.inspect_err(|error| blame(copy, Some(error))).ok()?;
-                let mut good = verify(&extent, &table, &data);
-                good.contains(&false).then(|| blame(copy, None));
+                data.readable = verify(&extent, &table, &data.bytes);
+                data.readable.contains(&false).then(|| blame(copy, None));
                 // Each copy may be damaged in a different place.
-                if let Some((other, other_good)) = so_far.take() {
-                    for n in (0..good.len()).filter(|&n| other_good[n]) {
-                        data[n * BLOCK..][..BLOCK].copy_from_slice(&other[n * BLOCK..][..BLOCK]);
-                        good[n] = true;
-                    }
-                }
-                if good.contains(&false) {
-                    so_far = Some((data, good));
+                data.patch(&so_far);
+                if data.readable.contains(&false) {
+                    so_far = data;
                     return None;
                 }
-                Some(data)
+                Some(data.bytes)
             })
         });
 

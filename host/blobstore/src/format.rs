@@ -183,7 +183,15 @@ impl Store {
 
     /// Gives a namespace the place of a member that has been absent since the store was opened.
     /// It is filled in the background, or by [`Store::scrub`]. `force` is as for formatting.
-    pub fn replace(&self, drive: Arc<dyn Drive>, force: bool) -> Result<()> {
+    ///
+    /// Members are numbered by their places in [`Status::drives`](crate::Status::drives). `member`
+    /// is needed if several could be meant, and the result is the one that was replaced.
+    pub fn replace(
+        &self,
+        drive: Arc<dyn Drive>,
+        member: Option<usize>,
+        force: bool,
+    ) -> Result<usize> {
         let (members, link) = (&self.engine.members, Link::new(drive));
         let name = link.info.name.clone();
         let unsuitable = |why: &str| Error::Unsuitable(format!("{name} {why}"));
@@ -191,7 +199,16 @@ impl Store {
         if Front::read(&link)?.is_some_and(|front| front.store == members.store) {
             return Err(unsuitable("is a member already"));
         }
-        let seat = self.vacancy(&link, force).map_err(unsuitable)?;
+        // One that is only unreachable would come back to find its place taken.
+        let seats: Vec<_> =
+            self.vacancies(&link, member, force).map_err(unsuitable)?.iter().collect();
+        let [seat] = seats[..] else {
+            let names: Vec<_> = seats.iter().map(|&seat| members.name(seat)).collect();
+            return Err(unsuitable(&format!(
+                "could replace {}. Bring back those that are not lost, or choose with --member",
+                names.join(" or ")
+            )));
+        };
         check_free(std::slice::from_ref(&link), force, &members.timing)?;
         let header = Header { index: seat as u8, geometry: members.geometry.clone() };
         enrol(&link, members.store, &header, &[])?;
@@ -201,11 +218,16 @@ impl Store {
         while !members.is_writable(seat) {
             members.wait_for(DriveSet::only(seat), since, Error::Unwritable)?;
         }
-        self.engine.checkpoint()
+        self.engine.checkpoint().map(|()| seat)
     }
 
-    /// The absent member that `link` is to replace, or why there is none.
-    fn vacancy(&self, link: &Link, force: bool) -> Result<usize, &'static str> {
+    /// The absent members that `link` could replace, or why there is none.
+    fn vacancies(
+        &self,
+        link: &Link,
+        member: Option<usize>,
+        force: bool,
+    ) -> Result<DriveSet, &'static str> {
         let members = &self.engine.members;
         let Geometry { seats, by_target, .. } = &members.geometry;
         let crowded = |seat: usize| {
@@ -230,9 +252,13 @@ impl Store {
         let mut left = members.those(|seat| members.link(seat).is_none());
         let mut keep = |test: &dyn Fn(usize) -> bool, why| {
             left = left.iter().filter(|&seat| test(seat)).collect();
-            left.iter().min_by_key(|&seat| (doubted.has(seat), crowded(seat))).ok_or(why)
+            if left.is_empty() { Err(why) } else { Ok(left) }
         };
         keep(&|_| true, "is not needed: no member is absent")?;
+        keep(
+            &|seat| member.is_none_or(|member| member == seat),
+            "cannot replace that member: no absent one has its number",
+        )?;
         keep(
             &|seat| !needed.has(seat),
             "cannot be filled: some files have both copies on absent drives. Bring one of those \

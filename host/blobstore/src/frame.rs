@@ -68,9 +68,10 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// The blocks that it takes.
-    pub fn blocks(&self) -> u64 {
-        (size_of::<Head>() + self.payload.len()).div_ceil(BLOCK) as u64
+    /// The blocks that a frame at the start of `bytes` says that it takes, be it intact or not.
+    pub fn claimed_blocks(magic: [u8; 8], bytes: &[u8]) -> Option<usize> {
+        let (head, _) = Head::ref_from_prefix(bytes).ok().filter(|(h, _)| h.magic == magic)?;
+        Some(size_of::<Head>().saturating_add(head.bytes.get() as usize).div_ceil(BLOCK))
     }
 
     pub fn parse(magic: [u8; 8], bytes: &'a [u8]) -> Option<Self> {

@@ -5,7 +5,7 @@ use crate::layout::{
     BEAT, BLOCK, Beat, CLAIM, Claim, FRONT_BLOCKS, HEADERS, Header, Id, ROOTS, Root,
 };
 use crate::link::{Link, Pending};
-use crate::{DriveError, Error, Priority, Result};
+use crate::{Error, Priority, Result};
 
 /// A drive, and its front when it was last read.
 pub type Found = (Link, Front);
@@ -40,18 +40,9 @@ impl Front {
     }
 
     fn finish(link: &Link, read: Pending) -> Result<Option<Self>> {
-        let blocks: Vec<Vec<u8>> = match read.wait() {
-            Ok(bytes) => bytes.chunks(BLOCK).map(<[u8]>::to_vec).collect(),
-            // One bad block must not hide the others.
-            Err(DriveError::Failed(_)) => (0..FRONT_BLOCKS)
-                .map(|block| match link.read(block, 1, Priority::High).wait() {
-                    Err(DriveError::Failed(_)) => Ok(Vec::new()),
-                    outcome => outcome.map_err(|error| link.blame(error)),
-                })
-                .collect::<Result<_>>()?,
-            Err(error) => return Err(link.blame(error)),
-        };
-        let block = |at: u64| &blocks[at as usize][..];
+        let front = link.salvage(read.wait(), 0, FRONT_BLOCKS, Priority::High);
+        let bytes = front.map_err(|error| link.blame(error))?.bytes;
+        let block = |at: u64| &bytes[at as usize * BLOCK..][..BLOCK];
         let Some(frame) = HEADERS.iter().find_map(|&at| Frame::parse(Header::MAGIC, block(at)))
         else {
             return Ok(None);
@@ -87,6 +78,11 @@ impl Front {
 
     pub fn index(&self) -> usize {
         self.header.index.into()
+    }
+
+    /// Whether its drive is smaller than when it became a member.
+    pub fn has_shrunk(&self, link: &Link) -> bool {
+        link.blocks() < self.header.geometry.seats[self.index()].blocks
     }
 
     pub fn root(&self) -> Option<&Root> {

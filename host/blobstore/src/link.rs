@@ -7,13 +7,18 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use crate::layout::{BLOCK, BLOCK_BYTES, MIB};
 use crate::{Drive, DriveError, DriveInfo, DriveState, Error, Io, Op, Permit, Priority};
 
-type Outcome = Result<Vec<u8>, DriveError>;
+pub type Outcome = Result<Vec<u8>, DriveError>;
+
+/// How many single blocks are asked for at once, after a longer read has failed.
+const REREADS: usize = 32;
 
 #[derive(Default)]
 pub struct Counts {
     pub reads: AtomicU64,
     pub writes: AtomicU64,
     pub errors: AtomicU64,
+    /// The reads at normal priority, which is that of read-ahead, that are yet to be answered.
+    pub reading_ahead: AtomicU64,
 }
 
 #[derive(Clone)]
@@ -26,6 +31,30 @@ pub struct Link {
 /// IO that is under way: each command's answer, and the bytes that it should bring.
 #[must_use]
 pub struct Pending(Vec<(Receiver<Outcome>, usize)>);
+
+/// What could be read of a stretch of blocks, with zeros for the rest.
+#[derive(Default)]
+pub struct Salvage {
+    pub bytes: Vec<u8>,
+    pub readable: Vec<bool>,
+}
+
+impl Salvage {
+    pub fn whole(bytes: Vec<u8>) -> Self {
+        Self { readable: vec![true; bytes.len() / BLOCK], bytes }
+    }
+
+    /// Takes the blocks that it lacks from another copy of the stretch.
+    pub fn patch(&mut self, other: &Self) {
+        for n in 0..self.readable.len().min(other.readable.len()) {
+            if !self.readable[n] && other.readable[n] {
+                self.bytes[n * BLOCK..][..BLOCK]
+                    .copy_from_slice(&other.bytes[n * BLOCK..][..BLOCK]);
+                self.readable[n] = true;
+            }
+        }
+    }
+}
 
 impl Link {
     pub fn new(drive: Arc<dyn Drive>) -> Self {
@@ -52,6 +81,33 @@ impl Link {
             (self.submit(Io { op, priority, permit: None }), bytes)
         });
         Pending(commands.collect())
+    }
+
+    /// Takes the outcome of a read of these blocks. One bad sector fails a whole command and must
+    /// not hide its neighbours, so if the drive refused, each block is asked for alone.
+    pub fn salvage(
+        &self,
+        outcome: Outcome,
+        block: u64,
+        blocks: u64,
+        priority: Priority,
+    ) -> Result<Salvage, DriveError> {
+        if !matches!(outcome, Err(DriveError::Failed(_))) {
+            return outcome.map(Salvage::whole);
+        }
+        let (mut salvage, end) = (Salvage::default(), block + blocks);
+        for first in (block..end).step_by(REREADS) {
+            let reads = (first..end).take(REREADS).map(|block| self.read(block, 1, priority));
+            for read in reads.collect::<Vec<_>>() {
+                let bytes = match read.wait() {
+                    Err(DriveError::Failed(_)) => None,
+                    outcome => Some(outcome?),
+                };
+                salvage.readable.push(bytes.is_some());
+                salvage.bytes.extend_from_slice(bytes.as_deref().unwrap_or(&[0; BLOCK]));
+            }
+        }
+        Ok(salvage)
     }
 
     /// Writes with forced unit access, padding with zeros to a whole block.
@@ -85,7 +141,10 @@ impl Link {
     fn submit(&self, io: Io) -> Receiver<Outcome> {
         let (sender, receiver) = sync_channel(1);
         let counts = self.counts.clone();
+        let ahead = u64::from(matches!(io.op, Op::Read { .. }) && io.priority == Priority::Normal);
+        counts.reading_ahead.fetch_add(ahead, Relaxed);
         let done = move |outcome: Outcome| {
+            counts.reading_ahead.fetch_sub(ahead, Relaxed);
             counts.errors.fetch_add(matches!(outcome, Err(DriveError::Failed(_))).into(), Relaxed);
             // Nobody waits for read-ahead that was dropped.
             let _ = sender.send(outcome);

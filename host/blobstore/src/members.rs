@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -11,8 +11,8 @@ use crate::drive::uptime;
 use crate::extent::Place;
 use crate::front::Front;
 use crate::layout::{Claim, DriveSet, Geometry, Id};
-use crate::link::{Link, Pending};
-use crate::{Error, Log, Permit, Priority, Result, Timing};
+use crate::link::{Link, Outcome, Pending, Salvage};
+use crate::{DriveError, Error, Log, Permit, Priority, Result, Timing};
 
 /// Between looks at drives that somebody is waiting for.
 pub const RETRY: Duration = Duration::from_millis(50);
@@ -107,6 +107,28 @@ impl Members {
 
     pub fn read(&self, at: Place, blocks: u64, priority: Priority) -> Pending {
         self.link(at.drive()).map_or_else(Pending::absent, |l| l.read(at.block(), blocks, priority))
+    }
+
+    /// As [`Link::salvage`].
+    pub fn salvage(
+        &self,
+        outcome: Outcome,
+        at: Place,
+        blocks: u64,
+        priority: Priority,
+    ) -> Result<Salvage, DriveError> {
+        self.link(at.drive()).ok_or(DriveError::Down)?.salvage(
+            outcome,
+            at.block(),
+            blocks,
+            priority,
+        )
+    }
+
+    /// The commands of read-ahead that the drives have yet to answer.
+    pub fn reading_ahead(&self) -> u64 {
+        let links = self.each.iter().filter_map(|member| member.link.get());
+        links.map(|link| link.counts.reading_ahead.load(Relaxed)).sum()
     }
 
     /// Writes under the lease.

@@ -10,8 +10,9 @@ use crate::engine::{Engine, Phase};
 use crate::extent::{Extent, Key, Piece, Run};
 use crate::fetch::verify;
 use crate::layout::{BLOCK, BLOCK_BYTES, DriveSet};
+use crate::link::Salvage;
 use crate::tree::Tree;
-use crate::{DriveError, Inode, Priority, ROOT, Result, Scrub};
+use crate::{Inode, Priority, ROOT, Result, Scrub};
 
 /// The most damaged files that a scrub names.
 const MAX_NAMED: usize = 1000;
@@ -159,9 +160,15 @@ impl Engine {
     fn reconcile(&self, run: Run, found: &mut Finding, mut check: impl FnMut(&[u8]) -> Vec<bool>) {
         let blocks = run.blocks as usize;
         let reads = run.at.map(|at| self.members.read(at, run.blocks, Priority::Low));
-        let copies = reads.map(|read| read.wait());
-        let away = copies.each_ref().map(|copy| copy == &Err(DriveError::Down));
-        let good = copies.each_ref().map(|c| c.as_ref().map_or(vec![false; blocks], |d| check(d)));
+        let [first, second] = reads.map(|read| read.wait());
+        let copies = [(first, run.at[0]), (second, run.at[1])]
+            .map(|(outcome, at)| self.members.salvage(outcome, at, run.blocks, Priority::Low).ok());
+        let away = copies.each_ref().map(Option::is_none);
+        // The zeros in the place of an unreadable block may well be what it held.
+        let mut sound = |Salvage { bytes, readable }: &Salvage| -> Vec<bool> {
+            check(bytes).iter().zip(readable).map(|(&good, &read)| good && read).collect()
+        };
+        let good = copies.each_ref().map(|c| c.as_ref().map_or(vec![false; blocks], &mut sound));
         if away == [false; 2] {
             found.lost += (0..blocks).filter(|&n| !good[0][n] && !good[1][n]).count() as u64;
         }
@@ -171,9 +178,9 @@ impl Engine {
             let mut start = 0;
             for alike in health.chunk_by(|a, b| a == b).filter(|_| !away[copy]) {
                 let (whole, mendable) = alike[0];
-                let source = copies[1 - copy].as_ref().ok().filter(|_| !whole && mendable);
+                let source = copies[1 - copy].as_ref().filter(|_| !whole && mendable);
                 let repaired = source.is_some_and(|source| {
-                    let bytes = &source[start * BLOCK..][..alike.len() * BLOCK];
+                    let bytes = &source.bytes[start * BLOCK..][..alike.len() * BLOCK];
                     let at = run.at[copy].plus(start as u64);
                     let write = |_| self.members.write(at, bytes, Priority::Low);
                     !self

@@ -204,6 +204,7 @@ impl Store {
         if state.tree.ancestry(new_dir).any(|above| above == inode) {
             return Err(Error::Invalid("a directory cannot be moved into itself"));
         }
+        let place = state.tree.directory(new_dir)?.by_name.get(new_name).map(|&(_, cookie)| cookie);
         match state.find(new_dir, new_name)? {
             Some(_) if !replace => return Err(Error::Exists),
             Some(old) if old == inode => return Ok(()),
@@ -215,7 +216,15 @@ impl Store {
             None => {}
         }
         state.drop_name(dir, name, inode)?;
-        state.add_name(new_dir, new_name, inode)
+        state.add_name(new_dir, new_name, inode)?;
+        // A name that is replaced is there throughout, so a listing must give it exactly once.
+        place.map_or(Ok(()), |cookie| state.tree.set_cookie(new_dir, new_name, cookie))
+    }
+
+    /// The cookie at which a listing that begins now should stop. Names that are added later come
+    /// after it, so one that goes on may never end.
+    pub fn last_cookie(&self, dir: Inode) -> Result<u64> {
+        Ok(self.engine.lock()?.tree.directory(dir)?.last_cookie())
     }
 
     /// Up to `limit` names that come after the cookie `after`. Zero is before `.` and `..`.

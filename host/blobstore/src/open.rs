@@ -61,9 +61,7 @@ fn find(drives: Drives, say: &dyn Fn(&str)) -> Result<(Vec<Found>, Vec<String>)>
     for (link, front) in links.iter().zip(Front::read_all(&links)) {
         let name = &link.info.name;
         match front {
-            Ok(Some(front))
-                if link.blocks() < front.header.geometry.seats[front.index()].blocks =>
-            {
+            Ok(Some(front)) if front.has_shrunk(link) => {
                 say(&format!("{name} has shrunk since it was formatted, and is left out"));
             }
             Ok(Some(front)) => {

@@ -21,7 +21,10 @@ use crate::{Error, Inode, Priority, Result};
 const CHUNK_BLOCKS: u64 = MIB / 4;
 /// All files together have at most this many chunks read ahead.
 const AHEAD_CHUNKS: usize = 128;
-/// One file has at most this many.
+/// No more is read ahead while this many of its commands are unanswered. A chunk that nobody came
+/// for makes way for another, but its command cannot be taken back.
+const AHEAD_COMMANDS: u64 = AHEAD_CHUNKS as u64;
+/// One file has at most this many chunks.
 const WINDOW_CHUNKS: u64 = 32;
 pub const WINDOW_BYTES: u64 = WINDOW_CHUNKS * CHUNK_BLOCKS * BLOCK_BYTES;
 
@@ -137,6 +140,9 @@ impl Engine {
         let reached = pieces.last().filter(|_| pieces.len() == share).map_or(end, Piece::end);
         for piece in pieces {
             if self.ahead.lock().find(inode, &piece).is_none() {
+                if self.members.reading_ahead() >= AHEAD_COMMANDS {
+                    return bytes.start.max(piece.block * BLOCK_BYTES);
+                }
                 let chunk =
                     self.start_chunk(inode, piece, Priority::Normal, piece.extent.skip == 0);
                 self.ahead.lock().add(inode, chunk);

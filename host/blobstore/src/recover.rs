@@ -6,10 +6,11 @@ use crate::extent::{Place, Run};
 use crate::frame::{Frame, Framed, checksum};
 use crate::front::Front;
 use crate::layout::{BLOCK, Batch, Geometry, JOURNAL, MIB, Root};
+use crate::link::Salvage;
 use crate::members::Members;
 use crate::space::Space;
 use crate::tree::Tree;
-use crate::{DriveError, Error, Priority, ROOT, Result};
+use crate::{Error, Priority, ROOT, Result};
 
 fn damaged(what: &str) -> Error {
     Error::Damaged(what.into())
@@ -27,18 +28,16 @@ pub fn recover(
     let mut tree = Tree::default();
     tree.replay(&checkpoint(members, &holders)?)?;
     if !root.closed {
-        let mut batches = BTreeMap::new();
-        let mut whole = false;
-        for &(drive, _) in &holders {
-            whole |= read_journal(members, drive, root, &mut batches)?;
-        }
+        let Journal { mut batches, legible } = read_journal(members, &holders)?;
         let mut next = 0;
         while let Some((blocks, records)) = batches.remove(&next) {
             tree.replay(&records)?;
             next += blocks;
         }
-        // Only the last batch can have been cut short by a crash.
-        if (!batches.is_empty() || !whole) && !salvage {
+        // Only the last batch can have been cut short by a crash. One that was committed is on every
+        // holder, so any of them can show that there is no other.
+        let ends_here = batches.is_empty() && legible.get(next as usize) != Some(&false);
+        if !ends_here && !salvage {
             return Err(damaged(
                 "no drive here has all of the journal; --accept-stale goes on from its first gap",
             ));
@@ -62,56 +61,66 @@ fn occupy(geometry: &Geometry, tree: &Tree) -> Result<Space> {
     Ok(space)
 }
 
-/// Reads a stretch of metadata, with zeros for what the drive refuses, and says if that was none.
-fn read(members: &Members, at: Place, blocks: u64) -> Result<(Vec<u8>, bool)> {
-    let (mut bytes, mut whole) = (Vec::with_capacity(blocks as usize * BLOCK), true);
+/// Reads a stretch of metadata, and takes what the drive refuses from `other`, an earlier copy.
+fn read(members: &Members, at: Place, blocks: u64, other: &Salvage) -> Result<Salvage> {
+    let mut all = Salvage::whole(Vec::with_capacity(blocks as usize * BLOCK));
     for done in (0..blocks).step_by(4 * MIB as usize) {
-        let step = (blocks - done).min(4 * MIB);
-        match members.read(at.plus(done), step, Priority::High).wait() {
-            Ok(part) => bytes.extend_from_slice(&part),
-            Err(DriveError::Failed(_)) => {
-                bytes.resize(bytes.len() + step as usize * BLOCK, 0);
-                whole = false;
-            }
-            Err(error) => return Err(Error::Drive { name: members.name(at.drive()), error }),
-        }
+        let (at, step) = (at.plus(done), (blocks - done).min(4 * MIB));
+        let outcome = members.read(at, step, Priority::High).wait();
+        let part = members.salvage(outcome, at, step, Priority::High);
+        let part = part.map_err(|error| Error::Drive { name: members.name(at.drive()), error })?;
+        all.bytes.extend_from_slice(&part.bytes);
+        all.readable.extend(part.readable);
     }
-    Ok((bytes, whole))
+    all.patch(other);
+    Ok(all)
 }
 
 fn checkpoint(members: &Members, holders: &[(usize, &Root)]) -> Result<Vec<u8>> {
+    let mut copy = Salvage::default();
     for &(drive, root) in holders {
         let at = Place::new(drive, members.geometry.slot(root.second_slot.into()));
         let blocks = u64::from(root.bytes.div_ceil(BLOCK as u32)).min(members.geometry.slot_blocks);
-        let (mut bytes, _) = read(members, at, blocks)?;
-        bytes.truncate(root.bytes as usize);
-        if checksum(&bytes) == root.sum {
-            return Ok(bytes);
+        copy = read(members, at, blocks, &copy)?;
+        if copy.bytes.get(..root.bytes as usize).is_some_and(|bytes| checksum(bytes) == root.sum) {
+            copy.bytes.truncate(root.bytes as usize);
+            return Ok(copy.bytes);
         }
         members.say(format!("the checkpoint on {} is damaged", members.name(drive)));
     }
     Err(damaged("no drive here has an intact copy of the latest checkpoint"))
 }
 
-/// Adds the batches that one drive has, by their first blocks, and says whether all could be read.
-fn read_journal(
-    members: &Members,
-    drive: usize,
-    root: &Root,
-    batches: &mut BTreeMap<u64, (u64, Vec<u8>)>,
-) -> Result<bool> {
-    let (journal, whole) =
-        read(members, Place::new(drive, JOURNAL), members.geometry.journal_blocks)?;
-    for block in 0..members.geometry.journal_blocks {
-        let bytes = &journal[block as usize * BLOCK..];
-        if let Some((batch, records)) = Batch::unseal(members.store, bytes)
-            && batch == (Batch { epoch: root.epoch, block })
-            && let Some(frame) = Frame::parse(Batch::MAGIC, bytes)
-        {
-            batches.entry(block).or_insert_with(|| (frame.blocks(), records.to_vec()));
+/// What the holders of an epoch have of its journal, between them.
+struct Journal {
+    /// The length in blocks and the records of each, by its first block.
+    batches: BTreeMap<u64, (u64, Vec<u8>)>,
+    /// For each block, whether some drive could give all of whatever starts there.
+    legible: Vec<bool>,
+}
+
+fn read_journal(members: &Members, holders: &[(usize, &Root)]) -> Result<Journal> {
+    let blocks = members.geometry.journal_blocks;
+    let (mut batches, mut legible) = (BTreeMap::new(), vec![false; blocks as usize]);
+    let mut flawed = Salvage::default();
+    for &(drive, root) in holders {
+        let copy = read(members, Place::new(drive, JOURNAL), blocks, &flawed)?;
+        for (block, legible) in (0..).zip(&mut legible) {
+            let bytes = &copy.bytes[block as usize * BLOCK..];
+            let length = Frame::claimed_blocks(Batch::MAGIC, bytes).unwrap_or(1);
+            *legible |= copy.readable[block as usize..].iter().take(length).all(|&read| read);
+            if let Some((batch, records)) = Batch::unseal(members.store, bytes)
+                && batch == (Batch { epoch: root.epoch, block })
+            {
+                batches.entry(block).or_insert_with(|| (length as u64, records.to_vec()));
+            }
+        }
+        // A journal is large, so it is kept for the next drive only if it has holes.
+        if copy.readable.contains(&false) {
+            flawed = copy;
         }
     }
-    Ok(whole)
+    Ok(Journal { batches, legible })
 }
 
 #[cfg(test)]

@@ -127,9 +127,9 @@ impl Store {
     /// Takes in a member that could not be reached when the store was opened. This reads the drive.
     pub fn add_drive(&self, drive: Arc<dyn Drive>) -> Result<()> {
         let (members, link) = (&self.engine.members, Link::new(drive));
-        let (name, blocks) = (link.info.name.clone(), link.blocks());
-        let fits = |front: &Front| members.geometry.seats[front.index()].blocks <= blocks;
-        let Some(front) = Front::read(&link)?.filter(|f| members.owns(f.index(), f) && fits(f))
+        let name = link.info.name.clone();
+        let Some(front) =
+            Front::read(&link)?.filter(|f| members.owns(f.index(), f) && !f.has_shrunk(&link))
         else {
             let strangers = &mut self.engine.lock()?.strangers;
             strangers.extend((!strangers.contains(&name)).then(|| name.clone()));

@@ -24,6 +24,13 @@ pub struct Directory {
     subdirectories: u32,
 }
 
+impl Directory {
+    /// No name has a higher cookie, and every one that is added will.
+    pub fn last_cookie(&self) -> u64 {
+        DOT_COOKIES[1] + self.cookies
+    }
+}
+
 pub enum Body {
     File,
     Directory(Box<Directory>),
@@ -233,7 +240,7 @@ impl Tree {
         ensure(!directory.by_name.contains_key(name))?;
         directory.cookies += 1;
         directory.subdirectories += u32::from(is_directory);
-        let (shared, cookie) = (Arc::<[u8]>::from(name), DOT_COOKIES[1] + directory.cookies);
+        let (shared, cookie) = (Arc::<[u8]>::from(name), directory.last_cookie());
         directory.by_name.insert(shared.clone(), (inode, cookie));
         directory.by_cookie.insert(cookie, shared);
         self.node_mut(inode)?.names += 1;
@@ -241,6 +248,15 @@ impl Tree {
             child.parent = dir;
         }
         self.name_bytes += LINK_BYTES + name.len() as u64;
+        Ok(())
+    }
+
+    /// Moves a name to a place in its directory's listing that has been vacated.
+    pub fn set_cookie(&mut self, dir: Inode, name: &[u8], cookie: u64) -> Result<()> {
+        let Directory { by_name, by_cookie, .. } = self.directory_mut(dir)?;
+        let (_, own) = by_name.get_mut(name).ok_or(Error::NotFound)?;
+        let name = by_cookie.remove(&std::mem::replace(own, cookie));
+        by_cookie.extend(name.map(|name| (cookie, name)));
         Ok(())
     }
 

@@ -28,6 +28,10 @@ const RAW_OFFSET: u64 = (DRIVE_MIB << 20) - FILE_BYTES as u64;
 const ROUNDS: usize = 5;
 const SPAN: Duration = Duration::from_millis(1200);
 const FILES: usize = 100_000;
+/// A sequential reader is to get at least this percentage of what `gimbalctl` does.
+const GOAL_PERCENT: f64 = 80.0;
+/// The daemon's memory is to stay under this.
+const GOAL_MIB: f64 = 256.0;
 
 fn main() -> ExitCode {
     let Some(lan) = Lan::create() else {
@@ -49,14 +53,19 @@ fn main() -> ExitCode {
     let daemon = client.mount("");
 
     let path = client.dir.join("large");
-    eprintln!("{:44}{:>10}{:>12}{:>8}", "", "gimbalfs", "gimbalctl", "ratio");
+    eprintln!("{:44}{:>10}{:>12}{:>8}  goal", "", "gimbalfs", "gimbalctl", "ratio");
     eprintln!("{:44}{:10.1}", "Sequential write, two copies, MB/s", write(&path));
     let megabytes = |ios_a_second: f64| ios_a_second * (128 << 10) as f64 / 1e6;
     let large = || megabytes(raw(&lan, "--size 128K --pattern sequential --depth 8"));
-    compare("Sequential read, MB/s", || read(&path, OFlags::empty()), large);
-    compare("Sequential read, O_DIRECT, MB/s", || read(&path, OFlags::DIRECT), large);
+    compare("Sequential read, MB/s", || read(&path, OFlags::empty()), large, Some(GOAL_PERCENT));
+    compare(
+        "Sequential read, O_DIRECT, MB/s",
+        || read(&path, OFlags::DIRECT),
+        large,
+        Some(GOAL_PERCENT),
+    );
     let small = || raw(&lan, "--size 4K --depth 8");
-    compare("Random 4 KiB reads, 16 threads, a second", || scatter(&path, 16), small);
+    compare("Random 4 KiB reads, 16 threads, a second", || scatter(&path, 16), small, None);
     eprintln!("{:44}{:10.1}", "Random 4 KiB reads, 1 thread, a second", scatter(&path, 1));
     fs::remove_file(path).unwrap();
     for (name, threads) in [("1 thread", 1), ("16 threads", 16)] {
@@ -68,26 +77,32 @@ fn main() -> ExitCode {
     populate(&client.dir);
     let rate = FILES as f64 / start.elapsed().as_secs_f64();
     eprintln!("{:44}{rate:10.1}", "Files made, a second");
-    eprintln!("{:44}{:10.1}", "Peak memory with 100,000 files, MiB", peak_mib(&daemon));
+    show_peak("Peak memory with 100,000 files, MiB", &daemon);
     daemon.stop();
     let start = Instant::now();
     let daemon = client.mount("");
     eprintln!("{:44}{:10.1}", "Mounting them again, seconds", start.elapsed().as_secs_f64());
     assert_eq!(fs::read_dir(client.dir.join("files")).unwrap().count(), FILES);
-    eprintln!("{:44}{:10.1}", "Peak memory after that, MiB", peak_mib(&daemon));
+    show_peak("Peak memory after that, MiB", &daemon);
     daemon.stop();
     ExitCode::SUCCESS
 }
 
-/// Prints the median of each side, and their ratio.
-fn compare(name: &str, mount: impl Fn() -> f64, raw: impl Fn() -> f64) {
+fn verdict(met: bool) -> &'static str {
+    if met { "met" } else { "missed" }
+}
+
+/// Prints the median of each side, their ratio, and whether that reaches the `goal` in percent.
+fn compare(name: &str, mount: impl Fn() -> f64, raw: impl Fn() -> f64, goal: Option<f64>) {
     let rounds = [(); ROUNDS].map(|()| [mount(), raw()]);
     let [mount, raw] = [0, 1].map(|side| {
         let mut figures = rounds.map(|round| round[side]);
         figures.sort_by(f64::total_cmp);
         figures[ROUNDS / 2]
     });
-    eprintln!("{name:44}{mount:10.1}{raw:12.1}{:7.0}%", 100.0 * mount / raw);
+    let percent = 100.0 * mount / raw;
+    let goal = goal.map(|goal| format!("  at least {goal}%: {}", verdict(percent >= goal)));
+    eprintln!("{name:44}{mount:10.1}{raw:12.1}{percent:7.0}%{}", goal.unwrap_or_default());
 }
 
 /// The reads a second that `gimbalctl bench` gets from both drives at once, as the mount uses both.
@@ -172,8 +187,9 @@ fn populate(dir: &Path) {
     }
 }
 
-fn peak_mib(daemon: &Process) -> f64 {
+fn show_peak(name: &str, daemon: &Process) {
     let status = fs::read_to_string(format!("/proc/{}/status", daemon.child.id())).unwrap();
     let kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-    kib.parse::<f64>().unwrap() / 1024.0
+    let mib = kib.parse::<f64>().unwrap() / 1024.0;
+    eprintln!("{name:44}{mib:10.1}{:20}  under {GOAL_MIB}: {}", "", verdict(mib < GOAL_MIB));
 }

@@ -8,6 +8,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use fuser::{
@@ -49,6 +50,8 @@ pub struct Gimbalfs {
 enum Handle {
     File(Arc<File>),
     Report(Page),
+    /// A directory, and the cookie at which its listing ends.
+    Listing(Arc<AtomicU64>),
 }
 
 impl Gimbalfs {
@@ -65,6 +68,19 @@ impl Gimbalfs {
     fn keep(&self, handle: Handle) -> FileHandle {
         let mut handles = self.handles.write().unwrap_or_else(PoisonError::into_inner);
         FileHandle(handles.insert(handle) as u64)
+    }
+
+    fn discard(&self, fh: FileHandle) {
+        let mut handles = self.handles.write().unwrap_or_else(PoisonError::into_inner);
+        let handle = handles.try_remove(fh.0 as usize);
+        // The last use of an unlinked file frees it, which other files need not wait for.
+        drop(handles);
+        drop(handle);
+    }
+
+    /// Where a listing that begins now ends. A directory that has been removed lists nothing.
+    fn listing_end(&self, dir: INodeNo) -> u64 {
+        self.store.last_cookie(dir.0).unwrap_or(0)
     }
 
     fn handle(&self, fh: FileHandle) -> Option<Handle> {
@@ -266,7 +282,7 @@ impl Filesystem for Gimbalfs {
                 Ok(text) => reply.data(text),
                 Err(errno) => reply.error(errno),
             },
-            None => reply.error(Errno::EBADF),
+            Some(Handle::Listing(_)) | None => reply.error(Errno::EBADF),
         }
     }
 
@@ -299,20 +315,31 @@ impl Filesystem for Gimbalfs {
         &self, _: &Request, _: INodeNo, fh: FileHandle, _: OpenFlags, _: Option<LockOwner>,
         _: bool, reply: ReplyEmpty,
     ) {
-        let mut handles = self.handles.write().unwrap_or_else(PoisonError::into_inner);
-        let handle = handles.try_remove(fh.0 as usize);
-        // The last use of an unlinked file frees it, which other files need not wait for.
-        drop(handles);
-        drop(handle);
+        self.discard(fh);
         reply.ok();
     }
 
-    fn readdir(&self, _: &Request, ino: INodeNo, _: FileHandle, after: u64, mut reply: ReplyDirectory) {
+    fn opendir(&self, _: &Request, ino: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        let end = Arc::new(self.listing_end(ino).into());
+        reply.opened(self.keep(Handle::Listing(end)), FopenFlags::empty());
+    }
+
+    fn releasedir(&self, _: &Request, _: INodeNo, fh: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
+        self.discard(fh);
+        reply.ok();
+    }
+
+    fn readdir(&self, _: &Request, ino: INodeNo, fh: FileHandle, after: u64, mut reply: ReplyDirectory) {
+        let Some(Handle::Listing(end)) = self.handle(fh) else { return reply.error(Errno::EBADF) };
+        // A rewind begins a new listing.
+        if after == 0 {
+            end.store(self.listing_end(ino), Relaxed);
+        }
         let entries = match self.store.readdir(ino.0, after, LISTING) {
             Ok(entries) => entries,
             Err(error) => return reply.error(errno(error)),
         };
-        for entry in entries {
+        for entry in entries.iter().take_while(|entry| entry.cookie <= end.load(Relaxed)) {
             let name = OsStr::from_bytes(&entry.name);
             if reply.add(INodeNo(entry.inode), entry.cookie, file_type(entry.kind), name) {
                 break;
@@ -333,8 +360,8 @@ impl Filesystem for Gimbalfs {
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
         let usage = self.store.statfs();
-        let (block, files) = (usage.block_bytes, usage.files + usage.free_files);
+        let block = usage.block_bytes;
         let [total, free] = [usage.total_bytes, usage.free_bytes].map(|n| n / u64::from(block));
-        reply.statfs(total, free, free, files, usage.free_files, block, usage.name_max, block);
+        reply.statfs(total, free, free, usage.files, usage.free_files, block, usage.name_max, block);
     }
 }

@@ -16,7 +16,6 @@ mod trace;
 mod workers;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -52,15 +51,9 @@ enum Command {
     /// Put a blank namespace in the place of one that is lost, and copy data to it. Unmount first
     Replace(members::Replace),
     /// Show the drives, and whether everything has two copies
-    Status {
-        /// Where it is mounted. Without this the store is opened, which counts as a mount
-        dir: Option<PathBuf>,
-    },
+    Status(report::Subject),
     /// Check both copies of everything, and repair what can be
-    Scrub {
-        /// Where it is mounted. Without this the store is opened, which counts as a mount
-        dir: Option<PathBuf>,
-    },
+    Scrub(report::Subject),
 }
 
 impl Cli {
@@ -78,8 +71,8 @@ impl Cli {
             Command::Format(consent) => members::format(&self.access, consent),
             Command::Replace(replace) => replace.run(&self.access),
             Command::Mount(mount) => mount.run(&self.access),
-            Command::Status { dir } => Report::Status.show(&self.access, dir.as_deref()),
-            Command::Scrub { dir } => Report::Scrub.show(&self.access, dir.as_deref()),
+            Command::Status(subject) => Report::Status.show(&self.access, subject),
+            Command::Scrub(subject) => Report::Scrub.show(&self.access, subject),
         }
     }
 }

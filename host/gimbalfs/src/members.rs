@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use gimbal_blobstore::{Drive, FormatOptions, Options, Owner, Store};
+use gimbal_blobstore::{Drive, FormatOptions, Owner, Store};
 use gimbal_cli::Refusal;
 use gimbal_cli::text::{size, table};
 use rustix::process::{getegid, geteuid};
 
-use crate::pool::Access;
+use crate::pool::{Access, Opening};
 use crate::print;
 use crate::report::Report;
 
@@ -48,8 +48,13 @@ pub struct Replace {
     /// The new one, as `status` names it
     #[arg(value_name = "ADDRESS:PORT/ID")]
     namespace: String,
+    /// The lost one, as `status` numbers it. Needed if several absent ones could be meant
+    #[arg(long, value_name = "N")]
+    member: Option<usize>,
     #[command(flatten)]
     consent: Consent,
+    #[command(flatten)]
+    opening: Opening,
 }
 
 impl Replace {
@@ -62,8 +67,9 @@ impl Replace {
         ensure!(drives.len() == 1, Refusal::Usage(unknown()));
         self.consent.check(&drives)?;
 
-        let store = pool.open(Options::default())?;
-        store.replace(drives.remove(0), self.consent.force)?;
+        let store = pool.open(self.opening.options())?;
+        let member = store.replace(drives.remove(0), self.member, self.consent.force)?;
+        print(&format!("replaced member {member}\n"));
         Report::Scrub.show_and_close(&store)
     }
 }

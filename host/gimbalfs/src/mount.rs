@@ -16,7 +16,7 @@ use signal_hook::low_level::emulate_default_handler;
 
 use crate::filesystem::Gimbalfs;
 use crate::mount_point::{MountPoint, SUBTYPE};
-use crate::pool::Access;
+use crate::pool::{Access, Opening};
 use crate::trace::Trace;
 use crate::workers;
 
@@ -35,9 +35,8 @@ pub struct Mount {
     /// Keep file data out of the kernel's page cache
     #[arg(long)]
     direct: bool,
-    /// Go on although the missing drives may hold newer data, WHICH IS THEN LOST
-    #[arg(long)]
-    accept_stale: bool,
+    #[command(flatten)]
+    opening: Opening,
     /// For measurements: ignore credits, and send all that the queues hold
     #[arg(long)]
     no_limiter: bool,
@@ -64,8 +63,8 @@ impl Mount {
         let trace = self.trace.as_ref().map(create).transpose()?;
 
         let mut pool = access.connect(!self.no_limiter, trace)?;
-        let (balance, accept_stale) = (!self.no_balancer, self.accept_stale);
-        let store = Arc::new(pool.open(Options { balance, accept_stale, ..Options::default() })?);
+        let options = Options { balance: !self.no_balancer, ..self.opening.options() };
+        let store = Arc::new(pool.open(options)?);
         pool.keep_offering(&store)?;
 
         let served = self.serve(&point, &store).with_context(dir);

@@ -37,6 +37,20 @@ pub struct Access {
     timeout: Duration,
 }
 
+/// What every command that opens the store takes.
+#[derive(Args)]
+pub struct Opening {
+    /// Go on although the missing drives may hold newer data, WHICH IS THEN LOST
+    #[arg(long)]
+    accept_stale: bool,
+}
+
+impl Opening {
+    pub fn options(&self) -> gimbal_blobstore::Options {
+        gimbal_blobstore::Options { accept_stale: self.accept_stale, ..Default::default() }
+    }
+}
+
 pub struct Pool {
     view: View,
     /// Those that were there at the start.

@@ -2,21 +2,31 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use gimbal_blobstore::{Options, Store};
+use clap::Args;
+use gimbal_blobstore::Store;
 use gimbal_cli::Refusal;
 
 use crate::mount_point::MountPoint;
-use crate::pool::Access;
+use crate::pool::{Access, Opening};
 
 /// How often a mount is asked whether its report is ready.
 const POLL: Duration = Duration::from_millis(20);
 /// Starts the last line of a report that is bad news.
 const FAILURE: &str = "error: ";
+
+#[derive(Args)]
+pub struct Subject {
+    /// Where it is mounted. Without this the store is opened, which counts as a mount
+    #[arg(conflicts_with = "accept_stale")]
+    dir: Option<PathBuf>,
+    #[command(flatten)]
+    opening: Opening,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Report {
@@ -59,12 +69,12 @@ impl Report {
     }
 
     /// Prints the report of the mount at `dir`, or else of the store, which must not be in use.
-    pub fn show(self, access: &Access, dir: Option<&Path>) -> Result<()> {
+    pub fn show(self, access: &Access, Subject { dir, opening }: &Subject) -> Result<()> {
         match dir {
             Some(dir) => Self::print(&self.ask(dir).with_context(|| dir.display().to_string())?),
             None => {
                 let pool = access.connect(true, None)?;
-                self.show_and_close(&pool.open(Options::default())?)
+                self.show_and_close(&pool.open(opening.options())?)
             }
         }
     }

@@ -80,6 +80,29 @@ fn sequential_readers_are_read_ahead_for_and_nothing_is_read_twice() {
 }
 
 #[test]
+fn read_ahead_that_nobody_comes_for_is_bounded() {
+    let rack = Rack::new(&[128, 128]);
+    let store = rack.open();
+    put(&store, "file", &noise(1, 64 * MIB));
+    let file = open(&store, "file").unwrap();
+    let skim = |start: usize| {
+        for n in 0..2 {
+            file.read((start + n * 256 * KIB) as u64, 256 * KIB).unwrap();
+        }
+    };
+    rack.hook(|_, io| if io.priority == Priority::Normal { Fate::Hold } else { Fate::Run });
+    // Each of these starts two chunks.
+    (0..64).rev().for_each(|n| skim(n * MIB));
+    put(&store, "other", &noise(2, MIB));
+    let other = open(&store, "other").unwrap();
+    (0..2).for_each(|n| drop(other.read(n << 18, 1 << 18).unwrap()));
+    assert_eq!(rack.held(), 128);
+    rack.release();
+    let seen = rack.watch(|| drop(other.read(2 << 18, 4096).unwrap()));
+    assert!(seen.iter().any(|io| io.priority == Priority::Normal));
+}
+
+#[test]
 fn what_was_read_ahead_is_not_served_after_an_overwrite() {
     let store = Rack::new(&[32, 32]).open();
     put(&store, "file", &noise(1, 4 * MIB));

@@ -13,6 +13,21 @@ fn stored(data: &[u8]) -> (Rack, impl Fn(usize, usize) -> u64) {
     (rack, move |drive, block: usize| before.find(drive, &data[block * 4096..][..16])[0])
 }
 
+/// Fails every read that touches one of these blocks, each a drive and an offset, until it is written.
+fn spoil(rack: &Rack, blocks: &[(usize, u64)]) {
+    let mut blocks = blocks.to_vec();
+    rack.hook(move |drive, io| {
+        let Some(Seen { write, offset, bytes, .. }) = Seen::of(drive, io) else { return Fate::Run };
+        let touched =
+            |&(d, at): &(usize, u64)| d == drive && (offset..offset + bytes as u64).contains(&at);
+        blocks.retain(|block| !(write && touched(block)));
+        if blocks.iter().any(touched) {
+            return Fate::Fail(DriveError::Failed("unrecovered read error".into()));
+        }
+        Fate::Run
+    });
+}
+
 #[test]
 fn a_bad_copy_is_served_from_the_other_and_repaired() {
     let data = noise(1, 64 * KIB);
@@ -50,14 +65,57 @@ fn a_read_error_is_served_from_the_other_copy() {
     let (rack, place) = stored(&data);
     let (store, bad) = (rack.open(), place(0, 0));
     rack.drives[0].set_credit(99);
-    rack.hook(move |drive, io| match io.op {
-        Op::Read { offset, .. } if (drive, offset) == (0, bad) => {
-            Fate::Fail(DriveError::Failed("unrecovered read error".into()))
-        }
-        _ => Fate::Run,
-    });
+    spoil(&rack, &[(0, bad)]);
     assert_holds(&store, "file", &data);
-    eventually(|| store.status().repaired_blocks == 16);
+    eventually(|| store.status().repaired_blocks == 1);
+}
+
+#[test]
+fn copies_that_are_unreadable_in_different_places_make_a_whole() {
+    let mut data = noise(1, 64 * KIB);
+    data[4 * 4096..][..4096].fill(0);
+    for scrub_first in [true, false] {
+        let (rack, place) = stored(&data);
+        let store = rack.open();
+        spoil(&rack, &[(0, place(0, 3) + 4096), (1, place(1, 9))]);
+        if !scrub_first {
+            assert_holds(&store, "file", &data);
+        }
+        assert_eq!(store.scrub().unwrap().lost_blocks, 0);
+        assert_eq!(store.status().repaired_blocks, 2);
+        store.close().unwrap();
+        assert_holds(&rack.open_with([0]).unwrap(), "file", &data);
+    }
+}
+
+#[test]
+fn an_unreadable_block_of_metadata_hides_no_other() {
+    let rack = Rack::new(&[16, 16]);
+    let store = rack.open();
+    (0..40).for_each(|n| drop(create(&store, &format!("{n:0200}"))));
+    store.close().unwrap();
+    let (store, data) = (rack.open(), noise(1, 10 * KIB));
+    let log = create(&store, "log");
+    // A batch of one block, and one of three.
+    log.write(0, b"first").and_then(|()| log.sync()).unwrap();
+    log.write(5, &data).and_then(|()| log.sync()).unwrap();
+    let (crashed, all) = (rack.crash(), [b"first", &data[..]].concat());
+    let open = |drives, bad: &[(usize, u64)], accept_stale| {
+        let rack = crashed.copy();
+        let bad: Vec<_> = bad.iter().map(|&(drive, n)| (drive, JOURNAL + n * 4096)).collect();
+        spoil(&rack, &bad);
+        let options = Options { accept_stale, ..rack.options() };
+        get(&Store::open(rack.some(0..drives), options)?, "log")
+    };
+    assert!(open(1, &[(0, 5), (0, 99)], false).unwrap() == all);
+    assert!(open(2, &[(0, 1), (1, 3)], false).unwrap() == all);
+    // The journal has 128 blocks, and each slot 256.
+    assert!(open(2, &[(0, 128), (1, 129), (0, 384), (1, 385)], false).unwrap() == all);
+    // What cannot be read here is, or may be, a batch that was committed.
+    for block in 1..=4 {
+        assert!(matches!(open(1, &[(0, block)], false), Err(Error::Damaged(_))), "{block}");
+    }
+    assert_eq!(open(1, &[(0, 2)], true).unwrap(), b"first");
 }
 
 #[test]
@@ -150,10 +208,13 @@ fn a_lost_drive_is_replaced() {
     let before = rack.drives[0].contents();
     let store = rack.open();
     assert_eq!(store.status().strangers, ["new"]);
-    assert_eq!(store.replace(rack.drives[0].clone(), false), Err(Error::HoldsData("new".into())));
-    assert!(matches!(store.replace(rack.drives[1].clone(), true), Err(Error::Unsuitable(_))));
+    assert_eq!(
+        store.replace(rack.drives[0].clone(), None, false),
+        Err(Error::HoldsData("new".into()))
+    );
+    assert!(matches!(store.replace(rack.drives[1].clone(), None, true), Err(Error::Unsuitable(_))));
     assert_eq!(rack.drives[0].contents(), before);
-    store.replace(rack.drives[0].clone(), true).unwrap();
+    store.replace(rack.drives[0].clone(), None, true).unwrap();
     await_health(&store);
     store.close().unwrap();
     assert_holds(&rack.open_with([0]).unwrap(), "file", &data);
@@ -165,11 +226,17 @@ fn a_replacement_takes_no_place_that_data_depends_on_and_keeps_targets_apart() {
     rack.format(true).unwrap();
     [0, 2].into_iter().for_each(|drive| rack.drives[drive].set_credit(99));
     put(&rack.open(), "file", b"data");
-    let replace = |present: [usize; 2], target, force| {
+    let replace = |present: [usize; 2], target, member, force| {
         let store = rack.copy().open_with(present).unwrap();
-        store.replace(MemoryDrive::new("new", target, 16 << 20), force).map_err(|e| e.to_string())
+        store
+            .replace(MemoryDrive::new("new", target, 16 << 20), member, force)
+            .map_err(|e| e.to_string())
     };
-    assert!(replace([1, 3], "left", true).unwrap_err().contains("both copies on absent drives"));
-    assert!(replace([2, 3], "right", false).unwrap_err().contains("same drive or target"));
-    assert_eq!(replace([2, 3], "third", false), Ok(()));
+    assert!(
+        replace([1, 3], "left", None, true).unwrap_err().contains("both copies on absent drives")
+    );
+    assert!(replace([2, 3], "right", None, false).unwrap_err().contains("same drive or target"));
+    assert!(replace([2, 3], "third", None, true).unwrap_err().contains("member 0 or member 1"));
+    assert!(replace([2, 3], "third", Some(2), true).unwrap_err().contains("no absent one"));
+    assert_eq!(replace([2, 3], "third", Some(1), false), Ok(1));
 }

@@ -101,6 +101,18 @@ fn a_listing_gives_each_name_once_while_names_are_removed() {
 }
 
 #[test]
+fn a_name_that_is_replaced_keeps_its_place_in_a_listing_and_new_ones_come_last() {
+    let store = Rack::new(&[16, 16]).open();
+    ["a", "b"].iter().for_each(|name| drop(create(&store, name)));
+    let end = store.last_cookie(ROOT).unwrap();
+    ["draft", "new"].iter().for_each(|name| drop(create(&store, name)));
+    store.rename(ROOT, b"draft", ROOT, b"a", true).unwrap();
+    let entries = store.readdir(ROOT, 2, 99).unwrap();
+    let listed: Vec<_> = entries.iter().map(|e| (&e.name[..], e.cookie <= end)).collect();
+    assert_eq!(listed, [(&b"a"[..], true), (b"b", true), (b"new", false)]);
+}
+
+#[test]
 fn what_was_cut_off_does_not_come_back() {
     let rack = Rack::new(&[16, 16]);
     let (store, mut data) = (rack.open(), noise(1, 100_000));

@@ -1,8 +1,11 @@
 //! A store that an earlier release wrote must open in this one.
 //!
 //! `format-1.sample` is what [`make`] left on two drives, cut off without a close. It is never made
-//! again: for a new format, run this with `WRITE_SAMPLE=FILE` and add that file.
+//! again: for a new format, run this with `WRITE_SAMPLE=FILE` and add that file. `format-1.witness`
+//! is the witness that goes with it, and a new one is written beside `FILE`.
 
+use std::fs;
+use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use gimbal_blobstore::*;
@@ -42,21 +45,27 @@ fn make() -> Rack {
 }
 
 fn check(rack: &Rack) {
+    for drive in [0, 1] {
+        check_files(&rack.copy().open_with([drive]).unwrap());
+    }
     let store = rack.open();
+    check_files(&store);
+    assert_eq!(store.scrub().unwrap(), Scrub { checked_bytes: 8 * 4096, ..Scrub::default() });
+}
+
+fn check_files(store: &Store) {
     let names: Vec<_> = store.readdir(ROOT, 2, 99).unwrap().into_iter().map(|e| e.name).collect();
     assert_eq!(names, [&b"dir"[..], b"large", b"link", b"small", b"log"]);
     let mut data = large();
     data[2 * 4096] = b'x';
-    assert_holds(&store, "large", &data);
-    assert_holds(&store, "small", b"small");
-    assert_holds(&store, "log", b"one two ");
+    assert_holds(store, "large", &data);
+    assert_holds(store, "small", b"small");
+    assert_holds(store, "log", b"one two ");
     let inode = |name| store.lookup(ROOT, name).unwrap().inode;
     assert_eq!(store.readlink(inode(b"link")).unwrap(), b"dir/small");
     let small = store.lookup(inode(b"dir"), b"small").unwrap();
     assert_eq!((small.links, small.mode, small.uid, small.gid), (2, 0o644, 1000, 100));
     assert_eq!(small.mtime, UNIX_EPOCH + Duration::new(1_800_000_000, 5));
-    let scrub = store.scrub().unwrap();
-    assert_eq!(scrub, Scrub { checked_bytes: 8 * 4096, ..Scrub::default() });
 }
 
 #[test]
@@ -68,7 +77,9 @@ fn the_present_format_holds_the_sample() {
                 Some((n, offset, block[..=block.iter().rposition(|&byte| byte != 0)?].to_vec()))
             })
         });
-        std::fs::write(path, postcard::to_allocvec(&blocks.collect::<Sample>()).unwrap()).unwrap();
+        fs::write(&path, postcard::to_allocvec(&blocks.collect::<Sample>()).unwrap()).unwrap();
+        let witness = fs::read_dir(rack.witness.path()).unwrap().next().unwrap().unwrap();
+        fs::copy(witness.path(), Path::new(&path).with_file_name(witness.file_name())).unwrap();
     }
     check(&rack);
 }
@@ -80,5 +91,8 @@ fn format_1_opens() {
     for (drive, offset, bytes) in sample {
         rack.drives[usize::from(drive)].overwrite(offset, &bytes);
     }
+    assert!(matches!(rack.copy().open_with([0]), Err(Error::NoQuorum { .. })));
+    let witness = rack.witness.path().join("bf10cfdad19857abc15d02dcbffc0976.witness");
+    fs::write(witness, include_bytes!("format-1.witness")).unwrap();
     check(&rack);
 }

@@ -9,7 +9,7 @@ use std::thread;
 use clap::Parser;
 use gimbal_e2e::{Target, eventually, isolated};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
-use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use rustix::fs::{Dir, FallocateFlags, fallocate, statvfs};
 use rustix::io::Errno;
 use rustix::process::Signal;
 
@@ -78,12 +78,15 @@ fn a_tenant_uses_ordinary_tools_until_it_has_no_space() {
         let trace = client.home.path().join("trace");
         let daemon = client.mount(&format!("--trace {}", trace.display()));
         let dir = &client.dir;
+        let usage = statvfs(dir).unwrap();
+        assert_eq!(usage.f_files - usage.f_ffree, 1);
         let expected = shell(local.path(), &format!("{BUILD}\n{DESCRIBE}"));
         assert_eq!(shell(dir, &format!("{BUILD}\n{DESCRIBE}")), expected);
         assert!(fs::read_to_string(trace).unwrap().contains(",4421,1,write,high,"));
         shell(local.path(), &format!("umount '{}'", dir.display()));
         daemon.succeed();
         client.fails("status DIR", 2, "no gimbalfs is serving");
+        client.fails("status DIR --accept-stale", 2, "cannot be used with");
         client.run("scrub");
 
         let daemon = client.mount("--no-limiter --no-balancer");
@@ -91,6 +94,7 @@ fn a_tenant_uses_ordinary_tools_until_it_has_no_space() {
         locks_exclude_and_fallocate_is_refused(dir);
         many_threads_write_and_sync(dir);
         a_name_that_is_replaced_is_never_missing(dir);
+        a_listing_ends_though_its_files_are_rewritten(dir);
         space_runs_out_and_comes_back(dir);
 
         // A file that is still open does not keep the daemon, nor is what it was given lost.
@@ -122,6 +126,24 @@ fn a_name_that_is_replaced_is_never_missing(dir: &Path) {
             assert_eq!(fs::read(&current).unwrap(), b"whole");
         }
     });
+}
+
+fn a_listing_ends_though_its_files_are_rewritten(dir: &Path) {
+    let (dir, draft) = (dir.join("listed"), dir.join("listed/draft"));
+    fs::create_dir(&dir).unwrap();
+    (0..3).for_each(|n| fs::write(dir.join(n.to_string()), "").unwrap());
+    let rewrite = |entry: std::io::Result<fs::DirEntry>| {
+        let path = entry.unwrap().path();
+        fs::write(&draft, "").and_then(|()| fs::rename(&draft, &path)).unwrap();
+        fs::remove_file(&path).and_then(|()| fs::write(&path, "")).unwrap();
+    };
+    assert_eq!(fs::read_dir(&dir).unwrap().take(9).map(rewrite).fold(0, |n, ()| n + 1), 3);
+
+    let mut listing = Dir::new(File::open(&dir).unwrap()).unwrap();
+    assert_eq!(listing.by_ref().count(), 2 + 3);
+    fs::write(&draft, "").unwrap();
+    listing.rewind();
+    assert_eq!(listing.count(), 2 + 4);
 }
 
 /// There are more of them than the daemon has threads.

@@ -134,7 +134,16 @@ fn either_of_two_targets_is_enough_and_one_can_be_replaced() {
         let namespace = format!("{}:4420/1", lan.target_address());
         client.fails("replace 127.0.0.1:4420/2 --yes", 2, "is not offered");
         assert!(client.run("status").contains("degraded"));
-        client.run(&format!("replace {namespace} --yes"));
+        let replace = format!("replace {namespace} --yes");
+        client.fails(&format!("{replace} --member 9"), 1, "no absent one has its number");
+        // Without its witness, half of the store is refused.
+        for (command, outcome) in
+            [("status", "degraded"), ("scrub", "0 lost"), (&replace, "replaced member ")]
+        {
+            fs::remove_dir_all(client.home.path().join("gimbal")).unwrap();
+            client.fails(command, 1, "use --accept-stale");
+            assert!(client.run(&format!("{command} --accept-stale")).contains(outcome));
+        }
         drop(near_running);
         let daemon = client.mount("");
         assert_eq!([&first, &second].map(Database::verified_keys), [3000, 2000]);
