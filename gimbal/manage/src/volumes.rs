@@ -201,13 +201,20 @@ impl<M: Machine> Manager<M> {
         self.check_idle(name)?;
         let only = number.map(|number| state.place_of(number)).transpose()?;
         let drives = state.drives.iter().enumerate();
-        let mut found =
-            drives.filter(|(place, _)| only.is_none_or(|only| only == *place)).filter_map(
-                |(place, drive)| Some((place, drive.volumes().iter().find(|v| v.name == name)?)),
-            );
+        let drives = drives.filter(|(place, _)| only.is_none_or(|only| only == *place));
+        let mut found = drives.clone().filter_map(|(place, drive)| {
+            Some((place, drive.volumes().iter().find(|v| v.name == name)?))
+        });
         match (found.next(), found.next()) {
             (Some(one), None) => Ok(one),
             (None, _) => {
+                // Whoever deletes a volume must not be told that it is gone if it may come back.
+                for (_, drive) in drives {
+                    if let Holding::Withheld(reason) = &drive.holding {
+                        let (name, number) = (Quoted(name), drive.facts.number);
+                        refuse!(Refused, "volume {name} may be on drive {number}: {reason}");
+                    }
+                }
                 refuse!(NotFound, "there is no volume {}; see `volume list`", Quoted(name))
             }
             _ => refuse!(Invalid, "several drives have a volume {}; give --drive", Quoted(name)),

@@ -106,6 +106,7 @@ fn an_unusable_label_is_withheld_and_never_written() {
 fn a_drive_that_cannot_be_read_is_withheld() {
     let rig = Rig::boot_with("", &[Image::new(8)], |world, _| world.failing.set(Some((0, 2))));
     assert!(*rig.roster().use_of(0) == Use::Withheld && rig.said("could not be read"));
+    rig.refuses(delete("v"), Refused, "may be on drive 0");
 }
 
 #[test]

@@ -181,9 +181,13 @@ impl Operator {
                     continue;
                 }
             };
+            // The power may be cut while the answer is on its way.
+            let was_troubled = self.is_troubled(&self.leases[at]);
             let response = self.ask(controller, request).await?;
-            let (is_troubled, lease) = (self.is_troubled(&self.leases[at]), &mut self.leases[at]);
+            let is_troubled = was_troubled || self.is_troubled(&self.leases[at]);
+            let lease = &mut self.leases[at];
             match response {
+                Response::Error(error) if error.kind == ErrorKind::NotFound && lease.is_doomed => {}
                 Response::Error(_) if is_troubled => continue,
                 // An earlier request, whose answer was lost, has done it or is doing it.
                 Response::Error(error)
@@ -191,7 +195,6 @@ impl Operator {
                 {
                     continue;
                 }
-                Response::Error(error) if error.kind == ErrorKind::NotFound && lease.is_doomed => {}
                 Response::Changed(_) => {}
                 other => panic!("volume {}: {other:?}", lease.name()),
             }
