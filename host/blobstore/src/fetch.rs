@@ -72,8 +72,8 @@ impl Engine {
     fn choose(&self, extent: &Extent) -> usize {
         static TURN: AtomicUsize = AtomicUsize::new(0);
         let [first, second] = [0, 1].map(|copy| {
-            let headroom = self.members.headroom(extent.blob.at[copy].drive());
-            (headroom.is_some(), !extent.suspect[copy], headroom.filter(|_| self.balance))
+            let credit = self.members.credit_each(extent.blob.at[copy].drive());
+            (credit.is_some(), !extent.suspect[copy], credit.filter(|_| self.balance))
         });
         if first == second && self.balance {
             TURN.fetch_add(1, Relaxed) % 2

@@ -53,6 +53,7 @@ mod read;
 mod record;
 mod recover;
 mod space;
+mod spares;
 mod status;
 mod store;
 mod tree;

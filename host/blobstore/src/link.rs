@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, sync_channel};
 
 use crate::layout::{BLOCK, BLOCK_BYTES, MIB};
-use crate::{Drive, DriveError, DriveInfo, DriveState, Error, Io, Op, Permit, Priority};
+use crate::{Drive, DriveError, DriveInfo, DriveState, Error, Io, Op, Permit, Priority, spares};
 
 pub type Outcome = Result<Vec<u8>, DriveError>;
 
@@ -77,7 +77,7 @@ impl Link {
         let commands = (0..blocks).step_by(MIB as usize).map(|done| {
             self.counts.reads.fetch_add(1, Relaxed);
             let bytes = (blocks - done).min(MIB) as usize * BLOCK;
-            let op = Op::Read { offset: (block + done) * BLOCK_BYTES, buffer: vec![0; bytes] };
+            let op = Op::Read { offset: (block + done) * BLOCK_BYTES, buffer: spares::take(bytes) };
             (self.submit(Io { op, priority, permit: None }), bytes)
         });
         Pending(commands.collect())

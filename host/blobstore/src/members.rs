@@ -92,6 +92,15 @@ impl Members {
         Some(i64::from(state.credit) - i64::from(state.in_flight))
     }
 
+    /// The credit that each command would have at a drive that took one more, if it is up.
+    ///
+    /// Reads go by this and not by [`Self::headroom`]. Credits differ by more than most programs
+    /// have in flight, so by headroom all hosts would queue at one drive and leave the other idle.
+    pub fn credit_each(&self, drive: usize) -> Option<u64> {
+        let state = self.link(drive).map(Link::state).filter(|state| state.up)?;
+        Some((u64::from(state.credit) << 16) / (u64::from(state.in_flight) + 1))
+    }
+
     /// Whether `set` shares a drive, or the witness, with every other quorum.
     pub fn is_quorum(&self, set: DriveSet) -> bool {
         let vote = self.geometry.vote(set);

@@ -54,6 +54,11 @@ impl MemoryDrive {
         self.inner.lock().state.credit = credit;
     }
 
+    /// Sets how many commands it reports as in flight.
+    pub fn set_in_flight(&self, commands: u32) {
+        self.inner.lock().state.in_flight = commands;
+    }
+
     /// The 4 KiB blocks that have been written, with their offsets.
     pub fn contents(&self) -> Vec<(u64, Arc<[u8]>)> {
         self.inner.lock().medium.iter().map(|(&offset, block)| (offset, block.clone())).collect()

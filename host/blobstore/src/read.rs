@@ -15,31 +15,42 @@ use crate::engine::Engine;
 use crate::extent::{Key, Piece};
 use crate::fetch::Fetch;
 use crate::layout::{BLOCK, BLOCK_BYTES, DriveSet, MIB};
+use crate::spares::Lent;
 use crate::{Error, Inode, Priority, Result};
 
 /// Reads are cut at multiples of this in the file, so that a long one uses both copies.
-const CHUNK_BLOCKS: u64 = MIB / 4;
+pub const CHUNK_BLOCKS: u64 = MIB / 4;
 /// All files together have at most this many chunks read ahead.
 const AHEAD_CHUNKS: usize = 128;
 /// No more is read ahead while this many of its commands are unanswered. A chunk that nobody came
 /// for makes way for another, but its command cannot be taken back.
 const AHEAD_COMMANDS: u64 = AHEAD_CHUNKS as u64;
 /// One file has at most this many chunks.
-const WINDOW_CHUNKS: u64 = 32;
+const WINDOW_CHUNKS: u64 = 16;
 pub const WINDOW_BYTES: u64 = WINDOW_CHUNKS * CHUNK_BLOCKS * BLOCK_BYTES;
 
 /// The bytes that a read gave.
 #[derive(Clone, Debug, Default)]
 pub struct Data {
-    buffer: Arc<Vec<u8>>,
-    range: Range<usize>,
+    parts: Vec<(Arc<Lent>, Range<usize>)>,
+    joined: OnceLock<Vec<u8>>,
+}
+
+impl Data {
+    /// The bytes in order, as the drives gave them. Using them as one slice may take a copy.
+    pub fn parts(&self) -> impl Iterator<Item = &[u8]> {
+        self.parts.iter().map(|(buffer, range)| &buffer.0[range.clone()])
+    }
 }
 
 impl Deref for Data {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.buffer[self.range.clone()]
+        match &self.parts[..] {
+            [(buffer, range)] => &buffer.0[range.clone()],
+            _ => self.joined.get_or_init(|| Vec::from_iter(self.parts()).concat()),
+        }
     }
 }
 
@@ -47,7 +58,7 @@ impl Deref for Data {
 struct Chunk {
     piece: Piece,
     fetch: Mutex<Option<Fetch>>,
-    outcome: OnceLock<Result<Arc<Vec<u8>>, DriveSet>>,
+    outcome: OnceLock<Result<Arc<Lent>, DriveSet>>,
     unread_bytes: AtomicU64,
 }
 
@@ -195,15 +206,11 @@ impl Engine {
             let to = (start + bytes as u64).min(plan.bytes.end).max(from);
             ((from - start) as usize..(to - start) as usize, (from - plan.bytes.start) as usize)
         };
-        let mut whole = Vec::new();
-        let mut place = |at: usize, bytes: &[u8]| {
-            whole.resize(length, 0);
-            whole[at..][..bytes.len()].copy_from_slice(bytes);
-        };
+        let (mut parts, mut places) = (Vec::new(), Vec::new());
         for (piece, chunk) in plan.pieces.iter().zip(started) {
             let finish = || {
                 let fetch = chunk.fetch.lock().take().ok_or_else(DriveSet::default)?;
-                self.finish_fetch(fetch).map(Arc::new)
+                self.finish_fetch(fetch).map(|bytes| Arc::new(Lent(bytes)))
             };
             let outcome = chunk.outcome.get_or_init(finish).clone();
             let (wanted, at) = overlap(piece.block, piece.extent.bytes as usize);
@@ -213,17 +220,21 @@ impl Engine {
             }
             let buffer = outcome.map_err(|away| (*piece, away))?;
             let skip = (piece.block - chunk.piece.block) as usize * BLOCK;
-            let range = skip + wanted.start..skip + wanted.end;
-            if range.len() == length {
-                return Ok(Data { buffer, range });
-            }
-            place(at, &buffer[range]);
+            parts.push((buffer, skip + wanted.start..skip + wanted.end));
+            places.push(at);
         }
-        for (block, page) in &plan.pages {
+        let stored = Data { parts, ..Data::default() };
+        if stored.parts().map(<[u8]>::len).sum::<usize>() == length {
+            return Ok(stored);
+        }
+        let pages = plan.pages.iter().map(|(block, page)| {
             let (wanted, at) = overlap(*block, page.len());
-            place(at, page.get(wanted).unwrap_or_default());
+            (at, page.get(wanted).unwrap_or_default())
+        });
+        let mut whole = vec![0; length];
+        for (at, bytes) in places.into_iter().zip(stored.parts()).chain(pages) {
+            whole[at..][..bytes.len()].copy_from_slice(bytes);
         }
-        whole.resize(length, 0);
-        Ok(Data { buffer: Arc::new(whole), range: 0..length })
+        Ok(Data { parts: vec![(Arc::new(Lent(whole)), 0..length)], ..Data::default() })
     }
 }

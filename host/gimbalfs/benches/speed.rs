@@ -10,7 +10,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::process::{ExitCode, Stdio};
+use std::process::{Command, ExitCode, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -47,7 +47,7 @@ fn main() -> ExitCode {
         let file = File::options().write(true).open(&drive.path).unwrap();
         file.write_all_at(&vec![1; FILE_BYTES], RAW_OFFSET).unwrap();
     }
-    let _running = target.serve();
+    let running = target.serve();
     let client = Client::on(&lan);
     client.run("format --yes --force");
     let daemon = client.mount("");
@@ -57,17 +57,16 @@ fn main() -> ExitCode {
     eprintln!("{:44}{:10.1}", "Sequential write, two copies, MB/s", write(&path));
     let megabytes = |ios_a_second: f64| ios_a_second * (128 << 10) as f64 / 1e6;
     let large = || megabytes(raw(&lan, "--size 128K --pattern sequential --depth 8"));
-    compare("Sequential read, MB/s", || read(&path, OFlags::empty()), large, Some(GOAL_PERCENT));
-    compare(
-        "Sequential read, O_DIRECT, MB/s",
-        || read(&path, OFlags::DIRECT),
-        large,
-        Some(GOAL_PERCENT),
-    );
+    let sequential = || {
+        for (name, flags) in [("", OFlags::empty()), (" O_DIRECT,", OFlags::DIRECT)] {
+            let name = format!("Sequential read,{name} MB/s");
+            compare(&name, || read(&path, flags), large, Some(GOAL_PERCENT));
+        }
+    };
+    sequential();
     let small = || raw(&lan, "--size 4K --depth 8");
     compare("Random 4 KiB reads, 16 threads, a second", || scatter(&path, 16), small, None);
     eprintln!("{:44}{:10.1}", "Random 4 KiB reads, 1 thread, a second", scatter(&path, 1));
-    fs::remove_file(path).unwrap();
     for (name, threads) in [("1 thread", 1), ("16 threads", 16)] {
         let name = format!("Synced 1 KiB appends, {name}, a second");
         eprintln!("{name:44}{:10.1}", append(&client.dir, threads));
@@ -84,8 +83,22 @@ fn main() -> ExitCode {
     eprintln!("{:44}{:10.1}", "Mounting them again, seconds", start.elapsed().as_secs_f64());
     assert_eq!(fs::read_dir(client.dir.join("files")).unwrap().count(), FILES);
     show_peak("Peak memory after that, MiB", &daemon);
+
+    eprintln!("With the target on one core, and this machine's programs on another:");
+    pin(running.qemu.id(), 0);
+    pin(daemon.child.id(), 1);
+    pin(std::process::id(), 1);
+    sequential();
     daemon.stop();
     ExitCode::SUCCESS
+}
+
+/// Keeps every thread of a process on one core.
+fn pin(process: u32, core: u32) {
+    let numbers = [core, process].map(|number| number.to_string());
+    let mut taskset = Command::new("taskset");
+    taskset.args(["--all-tasks", "--cpu-list", "--pid"]).args(numbers).stdout(Stdio::null());
+    assert!(taskset.status().unwrap().success());
 }
 
 fn verdict(met: bool) -> &'static str {

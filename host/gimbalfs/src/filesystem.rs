@@ -274,7 +274,7 @@ impl Filesystem for Gimbalfs {
         match self.handle(fh) {
             Some(Handle::File(file)) => {
                 workers::fetch(req, len as usize, move || match file.read(offset, len as usize) {
-                    Ok(data) => reply.data(&data),
+                    Ok(data) => reply.data_vectored(&Vec::from_iter(data.parts().map(io::IoSlice::new))),
                     Err(error) => reply.error(errno(error)),
                 });
             }

@@ -43,6 +43,19 @@ fn reads_go_to_the_copy_with_most_credit() {
 }
 
 #[test]
+fn reads_do_not_queue_at_a_drive_for_its_larger_credit() {
+    let rack = Rack::new(&[32, 32]);
+    let store = rack.open();
+    put(&store, "file", &noise(1, MIB));
+    rack.drives[0].set_credit(64);
+    for (in_flight, chosen) in [(0, 0), (2, 1)] {
+        rack.drives[0].set_in_flight(in_flight);
+        let seen = rack.watch(|| drop(get(&store, "file").unwrap()));
+        assert_eq!(bytes_on(&seen, chosen), MIB);
+    }
+}
+
+#[test]
 fn a_random_read_is_one_command_for_its_own_block() {
     let rack = Rack::new(&[32, 32]);
     let data = noise(1, 4 * MIB);
