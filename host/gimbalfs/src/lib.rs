@@ -1,11 +1,11 @@
 //! `gimbalfs`: the blobstore on the virtual view, mounted through FUSE. See `docs/gimbalfs.md`.
 
-#![forbid(unsafe_code)]
-
 mod attributes;
 mod control;
 mod drive;
 mod filesystem;
+#[cfg(target_env = "gnu")]
+mod heap;
 mod known;
 mod members;
 mod mount;
@@ -59,6 +59,8 @@ enum Command {
 impl Cli {
     /// The whole program: reads the process's arguments and runs the command.
     pub fn main() -> ExitCode {
+        #[cfg(target_env = "gnu")]
+        heap::configure();
         let Err(error) = gimbal_cli::arguments().and_then(|cli: Self| cli.run()) else {
             return ExitCode::SUCCESS;
         };
