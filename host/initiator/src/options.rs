@@ -29,8 +29,8 @@ pub struct Options {
     /// the queues hold.
     pub fixed_window: u16,
     /// Give the most urgent requests a window of their own, and the first of several IO queues, so
-    /// that they wait neither for slow writes to end nor behind bulk data in a TCP stream. Twice the
-    /// credit may then be in flight. Default off.
+    /// that they wait neither for slow writes to end nor behind bulk data in a TCP stream. Their
+    /// window is the credit or [`Self::fixed_window`], whichever is more. Default off.
     pub express: bool,
     /// Ask for submission queue flow control. With it off, a target may end a read without a
     /// completion, and so without a credit. Default on.

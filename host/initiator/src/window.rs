@@ -30,7 +30,8 @@ impl Window {
         let size = if self.credit == 0 { fixed.max(1) } else { self.credit }.into();
         match class {
             Class::Ordinary => self.own == 0 || self.tenant.load(Relaxed) < size,
-            Class::Express => self.express < size,
+            // A credit is priced by the tenant's last IO, and after a large write may be only 2.
+            Class::Express => self.express < size.max(fixed.into()),
         }
     }
 
@@ -65,5 +66,23 @@ impl Window {
 impl Drop for Window {
     fn drop(&mut self) {
         self.tenant.fetch_sub(self.own, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_low_credit_binds_only_ordinary_commands() {
+        for (credit, sizes) in [(0, [8, 8]), (2, [2, 8]), (20, [20, 20])] {
+            let mut window = Window::default();
+            window.credit = credit;
+            let fill = |class| {
+                let take = || window.is_open(class, 8).then(|| window.take(class));
+                std::iter::from_fn(take).count()
+            };
+            assert_eq!([Class::Ordinary, Class::Express].map(fill), sizes);
+        }
     }
 }

@@ -147,13 +147,13 @@ fn waiting_io_goes_by_priority_and_none_is_starved() {
 #[test]
 fn stalled_writes_hold_up_no_urgent_read() {
     let target = deaf(false, io::WRITE, 2);
-    let (_view, volume) = one(&target, &options());
+    let (_view, volume) = one(&target, &Options { fixed_window: 8, ..options() });
     volume.run(Io::flush()).unwrap();
     drop(submit_all(&volume, (0..9).map(|_| Io::write(0, vec![1; 512]))));
     eventually(|| target.ios().len() == 3);
     let reads = submit_all(&volume, (0..50).map(|block| read(block).priority(Priority::High)));
     assert_eq!(reads.iter().filter(Result::is_ok).count(), 50);
-    assert!(target.ios().len() == 53 && target.state().peak_in_flight <= 4);
+    assert!(target.ios().len() == 53 && target.state().peak_in_flight <= 2 + 8);
     target.hang_up();
 }
 

@@ -1,7 +1,7 @@
 //! Replays applications in a closed loop, over several drives with a scheduler each.
 //!
 //! Hosts behave as `gimbalfs` does. They keep within each drive's credit, or a fixed window if it
-//! gives none, and IO of high priority has such a window to itself.
+//! gives none, and IO of high priority has such a window to itself, never under the fixed one.
 
 mod score;
 mod script;
@@ -62,6 +62,8 @@ struct Port {
     drive: Box<dyn Drive>,
     /// When the arbiter is next asked for IO.
     wake: Instant,
+    /// The least window of each class. PARDA has none, since its windows are all that it is.
+    least: [u16; 2],
     paths: Vec<Path>,
     fabric: VecDeque<(Instant, IoId)>,
     ios: Vec<Option<(usize, Actor, Step)>>,
@@ -120,6 +122,7 @@ impl Port {
             arbiter: contender.build(scenario, &Knobs::tuned(contender, scenario.model)),
             drive: scenario.drive(TUNING_SEED),
             wake: Instant::NEVER,
+            least: [0, if contender == Contender::Parda { 0 } else { FIXED_WINDOW }],
             paths: scenario.tenants().map(path).collect(),
             fabric: VecDeque::new(),
             ios: vec![None; ios as usize],
@@ -138,8 +141,9 @@ impl Port {
 
     fn send(&mut self, tenant: usize, now: Instant) {
         let path = &mut self.paths[tenant];
-        for (waiting, outstanding) in path.waiting.iter_mut().zip(&mut path.outstanding).rev() {
-            while *outstanding < path.window
+        let classes = path.waiting.iter_mut().zip(&mut path.outstanding).zip(self.least);
+        for ((waiting, outstanding), least) in classes.rev() {
+            while *outstanding < path.window.max(least)
                 && let Some((actor, step)) = waiting.pop_front()
             {
                 let id = self.free.pop().expect("there is an id for every queue entry");
