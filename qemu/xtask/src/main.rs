@@ -142,11 +142,16 @@ fn test(filter: Option<String>, yes: bool) -> Result<()> {
 }
 
 fn lint() -> Result<()> {
-    const DENY: [&str; 2] = ["--", "--deny=warnings"];
+    // A folder of its own lets this run beside the tests.
+    let folder = workspace_root()?.join("target/lint");
+    let clippy = |what: &[&str]| {
+        let mut command = cargo(["clippy", "--target-dir"]);
+        command.arg(&folder).args(what).args(["--", "--deny=warnings"]).run()
+    };
     image::ensure_target()?;
     cargo(["fmt", "--all", "--check"]).run()?;
-    cargo(["clippy", "--workspace", "--all-targets"]).args(DENY).run()?;
-    cargo(["clippy", "--package", image::PACKAGE, "--target", image::TARGET]).args(DENY).run()
+    clippy(&["--workspace", "--all-targets"])?;
+    clippy(&["--package", image::PACKAGE, "--target", image::TARGET])
 }
 
 /// Becomes `command`, as `cargo run` does in its turn, so that a signal for this process reaches
