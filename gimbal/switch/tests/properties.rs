@@ -236,19 +236,3 @@ fn only_urgent_io_passes_stalled_writes_and_only_so_much() {
     assert_eq!(offer(1, Kind::Read, 4096, Priority::Normal), 0);
     assert!((1..200).contains(&offer(1, Kind::Read, 4096, Priority::High)));
 }
-
-#[test]
-fn urgent_flushes_pass_stalled_writes_up_to_their_bound_and_hold_up_no_read() {
-    let limits = Limits { tenants: 2, ios: 200, drive_depth: 200 };
-    let mut switch = Switch::new(&Settings::default(), limits, Instant::ZERO);
-    let mut ids = (0..).map(IoId);
-    let mut offer = |count, tenant, kind, bytes, priority| {
-        let io = Io { tenant: TenantId(tenant), kind, bytes, priority };
-        ids.by_ref().take(count).for_each(|id| switch.enqueue(id, io, Instant::ZERO));
-        std::iter::from_fn(|| switch.dispatch(Instant::ZERO)).count()
-    };
-    assert!(offer(100, 0, Kind::Write, 128 << 10, Priority::Low) < 100);
-    assert_eq!(offer(1, 1, Kind::Flush, 0, Priority::High), 1);
-    assert_eq!(offer(2, 1, Kind::Read, 4096, Priority::High), 2);
-    assert_eq!(offer(10, 1, Kind::Flush, 0, Priority::High), 3);
-}

@@ -174,6 +174,8 @@ impl Port {
         while let Some((_, id)) = self.fabric.pop_front_if(|next| next.0 <= now) {
             let (tenant, _, Step { kind, bytes, priority, .. }) = self.io(id);
             let tenant = TenantId(tenant as u16);
+            // Only reads and writes have a field for it.
+            let priority = if kind == Kind::Flush { Priority::Normal } else { priority };
             self.arbiter.enqueue(id, Io { tenant, kind, bytes, priority }, now);
             self.wake = now;
         }

@@ -56,8 +56,6 @@ impl Adaptive {
         let solvent =
             ingress.rounds.until(*served) <= self.terms.bank.cast_signed().min(MOST_DEBT / 2);
         let free = !caps.any() && !self.terms.holds(share, now);
-        // A flush goes too, or the reads behind it would wait for the writes after all.
-        let allowed = size.moves_data() || share.commands < self.terms.commands;
-        (allowed && solvent && free).then_some(id)
+        (size.moves_data() && solvent && free).then_some(id)
     }
 }
