@@ -21,6 +21,7 @@ const SIGNATURES: &[(Signature, &[u64])] = &[
     (GPT, &[512, BLOCK]),
     (RAID, &[0, BLOCK]),
     (("a host's own Gimbal label", &DISGUISE), &[0]),
+    (("part of a gimbalfs file system", b"GimbalFS"), &[0, 5 * BLOCK]),
     (("an XFS file system", b"XFSB"), &[0]),
     (("an NTFS file system", b"NTFS    "), &[3]),
     (("an exFAT file system", b"EXFAT   "), &[3]),

@@ -23,7 +23,9 @@ fn an_unlabelled_drive_costs_three_reads_and_is_offered_whole() {
 
 #[test]
 fn data_is_lost_only_by_force() {
-    let cases: [(u64, &[u8], &str); 7] = [
+    let cases: [(u64, &[u8], &str); 9] = [
+        (0, b"GimbalFS", "gimbalfs"),
+        (5 * 4096, b"GimbalFS", "gimbalfs"),
         (510, b"\x55\xaa", "partition table"),
         (4096, b"EFI PART", "GPT"),
         (8 * MIB - 512, b"EFI PART", "GPT"),
